@@ -1,0 +1,13 @@
+from pathlib import Path
+
+import pytest
+
+SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of real recordings and word tables, which is kept beside the checkout."""
+    if not SHARED_DATA.is_dir():
+        pytest.skip("real data: ../shared/data is absent")
+    return SHARED_DATA

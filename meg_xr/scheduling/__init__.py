@@ -1,0 +1,8 @@
+"""Run the units of work that are missing, on the active Dask client or in this process."""
+
+from meg_xr.scheduling.executors import active_client, task_memory
+from meg_xr.scheduling.parcels import Parcel, ship
+from meg_xr.scheduling.runner import Observer, observe, run
+from meg_xr.scheduling.tasks import Task, Unit
+
+__all__ = ["Observer", "Parcel", "Task", "Unit", "active_client", "observe", "run", "ship", "task_memory"]

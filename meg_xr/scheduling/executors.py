@@ -1,0 +1,205 @@
+"""The two places where tasks run: threads of this process, or the workers of a Dask client."""
+
+import logging
+import queue
+import sys
+import time
+import uuid
+import warnings
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from typing import Any, Protocol
+
+import psutil
+from dask.system import CPU_COUNT
+from dask.utils import format_bytes
+from threadpoolctl import threadpool_limits
+
+from meg_xr import __version__
+from meg_xr.errors import InputError, WorkError
+from meg_xr.scheduling.tasks import Call
+from meg_xr.store import Folder
+
+log = logging.getLogger("meg_xr")
+
+_USABLE_SHARE = 0.9  # Dask's nanny kills a worker at 95% of its limit
+_LIBRARY_BYTES = 250e6  # a worker's size before it does any work
+_STALL_SECONDS = 30.0
+
+
+def active_client() -> Any:
+    """The current ``distributed.Client``, or None. If nothing imported distributed there is none."""
+    if (distributed := sys.modules.get("distributed")) is None:
+        return None
+    try:
+        return distributed.default_client()
+    except ValueError:
+        return None
+
+
+def usable_memory(limit: float, threads: int = 1) -> float:
+    """The bytes that each task may use on a worker with this limit."""
+    return (_USABLE_SHARE * limit - _LIBRARY_BYTES) / threads
+
+
+def require_memory(needed: float, limit: float, threads: int, what: str) -> None:
+    if needed > usable_memory(limit, threads):
+        enough = (needed * threads + _LIBRARY_BYTES) / _USABLE_SHARE
+        raise InputError(
+            f"{what} needs workers of {enough / 1e9 + 0.05:.1f} GB, and the limit is {limit / 1e9:.1f} GB. "
+            "Raise the memory limit, or use fewer workers or threads."
+        )
+
+
+def _worker_size(client: Any) -> tuple[float, int]:
+    """Memory limit and threads of the tightest worker."""
+    whole = psutil.virtual_memory().total
+    workers = client.scheduler_info(n_workers=-1)["workers"].values() if client else []
+    sizes = [(worker["memory_limit"] or whole, worker["nthreads"]) for worker in workers]
+    return min(sizes, key=lambda size: usable_memory(*size), default=(whole, 1))
+
+
+def task_memory() -> float:
+    """The bytes that one task may use here."""
+    return usable_memory(*_worker_size(active_client()))
+
+
+class Executor(Protocol):
+    slots: int  # tasks to keep submitted
+    finished: "queue.SimpleQueue[Any]"  # futures, as they end
+
+    def require(self, memory: float, what: str) -> None: ...
+    def submit(self, call: Call, needs: list[Any]) -> Any: ...
+    def outcome(self, future: Any, fetch: bool) -> Any: ...
+    def check_health(self) -> None: ...
+    def close(self, running: list[Any]) -> None: ...
+
+
+class Threads:
+    """One task per core, as far as memory allows. Cores left over go to BLAS."""
+
+    def __init__(self, n_tasks: int, memory: float) -> None:
+        fitting = int(0.7 * psutil.virtual_memory().available // max(memory, 1))
+        self.slots = max(1, min(CPU_COUNT, n_tasks, fitting))
+        self.finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._pool = ThreadPoolExecutor(self.slots, thread_name_prefix="meg_xr")
+        self._limits = threadpool_limits(CPU_COUNT // self.slots, "blas") if self.slots > 1 else None
+
+    def require(self, memory: float, what: str) -> None:
+        if memory > (total := psutil.virtual_memory().total):
+            raise InputError(
+                f"{what} needs {format_bytes(int(memory))}; this machine has {format_bytes(total)}."
+            )
+
+    def submit(self, call: Call, needs: list[Any]) -> Any:
+        future = self._pool.submit(call, *needs)
+        future.add_done_callback(self.finished.put)
+        return future
+
+    def outcome(self, future: Any, fetch: bool) -> Any:
+        return future.exception() or future.result()
+
+    def check_health(self) -> None:
+        """Threads cannot be lost."""
+
+    def close(self, running: list[Any]) -> None:
+        self._pool.shutdown(wait=False, cancel_futures=True)
+        if self._limits:
+            self._limits.restore_original_limits()
+
+
+def _on_worker(call: Call, version: str, *needs: Any) -> Any:
+    """Workers that join after the first check are checked here."""
+    if version != __version__:
+        raise InputError(f"A worker has meg_xr {__version__}, and this process has {version}.")
+    if call.unit is not None and not call.unit[0].exists(""):
+        raise InputError(f"A worker cannot see {call.unit[0].location}. Use a shared file system or a URL.")
+    return call(*needs)
+
+
+class Workers:
+    """Tasks go to a client's workers, where intermediate values stay."""
+
+    def __init__(self, client: Any, folder: Folder | None) -> None:
+        self._client = client
+        self._stalled_since: float | None = None
+        self.finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self.slots, self._next_check = 2, 0.0
+        self.check_health()
+        self._check_workers(folder)
+
+    def _check_workers(self, folder: Folder | None) -> None:
+        location = folder.location if folder else None
+
+        # A nested function travels by value, so it runs even on a worker that lacks this package.
+        def describe() -> tuple[str, bool]:
+            import meg_xr
+            from meg_xr.store import Folder
+
+            return meg_xr.__version__, location is None or bool(Folder(location).names())
+
+        for address, answer in self._client.run(describe, on_error="return").items():
+            if isinstance(answer, ImportError):
+                raise InputError(f"The worker at {address} cannot import meg_xr: {answer}")
+            if isinstance(answer, Exception):
+                log.warning("The worker at %s could not be checked: %s", address, answer)
+            elif answer[0] != __version__:
+                raise InputError(f"The worker at {address} has meg_xr {answer[0]}, not {__version__}.")
+            elif not answer[1]:
+                raise InputError(
+                    f"The worker at {address} cannot see {location}. Use a shared file system or a URL."
+                )
+
+    def require(self, memory: float, what: str) -> None:
+        require_memory(memory, *_worker_size(self._client), what)
+
+    def submit(self, call: Call, needs: list[Any]) -> Any:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message="Sending large graph")
+            key = f"{call.name.strip('_')}-{uuid.uuid4().hex}"
+            future = self._client.submit(_on_worker, call, __version__, *needs, key=key, pure=False)
+        future.add_done_callback(self.finished.put)
+        return future
+
+    def outcome(self, future: Any, fetch: bool) -> Any:
+        from distributed import KilledWorker
+
+        try:
+            return future.result() if fetch or future.status != "finished" else future
+        except KilledWorker:
+            limit, _ = _worker_size(self._client)
+            return WorkError(
+                "workers died repeatedly while running it. The usual causes are the memory limit "
+                f"({limit / 1e9:.1f} GB) and the jobs' wall time."
+            )
+        except CancelledError as error:
+            raise WorkError("The connection to the Dask scheduler was lost. Run again to resume.") from error
+        except Exception as error:
+            return error
+
+    def check_health(self) -> None:
+        """Follow the cluster's size, and stop rather than wait for workers that will never go on."""
+        if time.monotonic() < self._next_check:
+            return
+        self._next_check = time.monotonic() + 1
+        if self._client.status != "running":
+            raise WorkError("The connection to the Dask scheduler was lost. Run again to resume.")
+        workers = self._client.scheduler_info(n_workers=-1)["workers"]
+        self.slots = 2 * max(1, sum(worker["nthreads"] for worker in workers.values()))
+        if any(worker["status"] != "paused" for worker in workers.values()):
+            self._stalled_since = None
+            return
+        self._stalled_since = self._stalled_since or time.monotonic()
+        if time.monotonic() - self._stalled_since < _STALL_SECONDS:
+            return
+        if workers:
+            limit, _ = _worker_size(self._client)
+            raise WorkError(
+                f"Every worker has paused near its memory limit ({limit / 1e9:.1f} GB). "
+                "Raise the limit, and run again to resume."
+            )
+        log.warning("The cluster has no workers: they have died or are still queued. Waiting.")
+        self._stalled_since = None
+
+    def close(self, running: list[Any]) -> None:
+        if running and self._client.status == "running":
+            self._client.cancel(running)

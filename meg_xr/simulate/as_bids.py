@@ -1,0 +1,192 @@
+"""A BIDS dataset of simulated continuous recordings."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import mne
+import numpy as np
+import pandas as pd
+
+from meg_xr import __version__
+from meg_xr.errors import InputError
+from meg_xr.schema import SENSOR_CHUNK
+from meg_xr.simulate.effects import Effect
+from meg_xr.simulate.folder import write_folder
+from meg_xr.simulate.noise import noise_chunks
+from meg_xr.simulate.record import TRUTH_FILE, description, truth_json
+from meg_xr.simulate.scene import NOISE, NOISE_LEVEL, Scene, check_size, stage
+
+_LEAD, _TAIL = 1.0, 4.0  # s of signal before the first word, at least, and after the last
+
+
+def bids(
+    path: str | PathLike[str],
+    words: pd.DataFrame,
+    effects: Effect | Sequence[Effect] = (),
+    *,
+    subjects: int = 2,
+    sessions: int = 1,
+    sfreq: float = 1000.0,
+    n_sensors: int = 208,
+    seed: int = 0,
+) -> Path:
+    """Write a BIDS dataset with one recording per subject, session and story, and return its root.
+
+    The signal is spatially correlated 1/f noise, a response common to all words, and the ``effects``;
+    responses to neighbouring words add up. ``read_words(path)`` gives back the labels and text of ``words``.
+    The folder must be new, empty or an earlier simulation, which is kept if it has the same settings and
+    replaced if not.
+    """
+    if not 80 <= sfreq <= 20_000:
+        raise InputError(f"sfreq must be between 80 and 20,000 Hz, not {sfreq}.")
+    scene = stage(
+        words, effects, subjects=subjects, sessions=sessions, n_sensors=n_sensors, seed=seed, filtered=True
+    )
+    _check_labels(words)
+    stories = [(rows, _events(words.iloc[rows], sfreq)) for rows in _story_rows(words)]
+    check_size(max(events["sample"].max() for _, events in stories), n_sensors, sfreq)
+    settings = [
+        __version__,
+        words.to_csv(),
+        truth_json(scene),
+        scene.effects,
+        sessions,
+        sfreq,
+        n_sensors,
+        seed,
+    ]
+
+    def write(root: Path) -> None:
+        _write_description(root, scene)
+        for subject, session, story in np.ndindex(subjects, sessions, len(stories)):
+            rows, events = stories[story]
+            raw = _recording(scene, rows, events["sample"].to_numpy(), sfreq, (subject, session, story))
+            task = str(story).zfill(len(str(len(stories) - 1)))
+            _write_recording(root, raw, events, scene.subjects[subject], session, task)
+            del raw  # or two recordings would be in memory at once
+
+    write_folder(Path(path), hashlib.sha256(repr(settings).encode()).hexdigest(), write)
+    return Path(path)
+
+
+class _Float32Raw(mne.io.BaseRaw):
+    """``RawArray`` would copy the signal to float64, tripling the memory."""
+
+    def __init__(self, signal: np.ndarray, info: mne.Info) -> None:
+        super().__init__(
+            info, last_samps=[signal.shape[1] - 1], raw_extras=[{"signal": signal}], verbose="error"
+        )
+
+    def _read_segment_file(self, data: np.ndarray, idx: Any, fi: int, start: int, stop: int, *_: Any) -> None:
+        data[:] = self._raw_extras[fi]["signal"][idx, start:stop]
+
+
+def _recording(
+    scene: Scene, rows: np.ndarray, onsets: np.ndarray, sfreq: float, which: tuple[int, int, int]
+) -> mne.io.BaseRaw:
+    n_samples = int(onsets.max()) + round(_TAIL * sfreq)
+    sources, mixing = scene.sources(rows, onsets, n_samples, sfreq), scene.mixing(which[0])
+    signal = np.empty((len(mixing), n_samples), np.float32)
+    starts = range(0, len(signal), SENSOR_CHUNK)
+    noises = noise_chunks(
+        "correlated",
+        scene.sensors,
+        range(len(starts)),
+        n_samples=n_samples,
+        sfreq=sfreq,
+        filtered=False,
+        seed=(scene.seed, NOISE, *which),
+    )
+    for start, noise in zip(starts, noises, strict=True):
+        picks = slice(start, start + SENSOR_CHUNK)
+        noise += mixing[picks] @ sources
+        np.multiply(noise, NOISE_LEVEL, out=signal[picks])
+    info = scene.sensors.info(sfreq)
+    for channel, row in zip(info["chs"], signal, strict=True):
+        # The file holds 16-bit samples, as a KIT system's does.
+        channel["cal"] = float(max(row.max(), -row.min())) / 32_000
+    return _Float32Raw(signal, info)
+
+
+def _story_rows(words: pd.DataFrame) -> list[np.ndarray]:
+    codes, stories = pd.factorize(words["story"])
+    return [np.flatnonzero(codes == code) for code in range(len(stories))]
+
+
+def _check_labels(words: pd.DataFrame) -> None:
+    """Events carry no labels: a reader numbers the words of each story again."""
+    ordinals = words.groupby("story", sort=False, dropna=False).cumcount()
+    for label, story, ordinal in zip(words.index, words["story"], ordinals, strict=True):
+        if label != (expected := f"{story}/{ordinal:04d}"):
+            raise InputError(
+                f"The word {label!r} would be read back as {expected!r}. Give the table as read_words "
+                "returns it, or the start of each story, and select words from the epochs afterwards."
+            )
+
+
+def _events(words: pd.DataFrame, sfreq: float) -> pd.DataFrame:
+    onsets = words["onset"].astype(float)
+    onsets = (onsets + max(0.0, _LEAD - onsets.min())).round(6)
+    columns = {
+        "onset": onsets,
+        "duration": words.get("duration", np.nan),
+        "trial_type": "word",
+        "sample": (onsets * sfreq).round().astype(np.int64),
+        "kind": "word",
+        "word": words["text"],
+    }
+    return pd.DataFrame(columns).join(words.drop(columns=[*columns, "text", "value"], errors="ignore"))
+
+
+def _write_description(root: Path, scene: Scene) -> None:
+    generator = {"Name": "meg_xr.simulate", "Version": __version__, "Description": description(scene)}
+    dataset = {
+        "Name": "Simulated MEG",
+        "BIDSVersion": "1.9.0",
+        "DatasetType": "raw",
+        "GeneratedBy": [generator],
+    }
+    _write_json(root / "dataset_description.json", dataset)
+    _write_tsv(
+        root / "participants.tsv", pd.DataFrame({"participant_id": [f"sub-{s}" for s in scene.subjects]})
+    )
+    (root / "README").write_text(description(scene) + " No person was recorded.\n", encoding="utf-8")
+    (root / TRUTH_FILE).parent.mkdir()
+    (root / TRUTH_FILE).write_text(truth_json(scene), encoding="utf-8")
+
+
+def _write_recording(
+    root: Path, raw: mne.io.BaseRaw, events: pd.DataFrame, subject: str, session: int, task: str
+) -> None:
+    folder = root / f"sub-{subject}" / f"ses-{session}" / "meg"
+    folder.mkdir(parents=True, exist_ok=True)
+    stem = f"sub-{subject}_ses-{session}_task-{task}"
+    raw.save(
+        folder / f"{stem}_meg.fif", fmt="short", buffer_size_sec=2.0, split_naming="bids", verbose="error"
+    )
+    _write_tsv(folder / f"{stem}_events.tsv", events)
+    channels = pd.DataFrame({"name": raw.ch_names, "type": "MEGMAG", "units": "T", "status": "good"})
+    _write_tsv(folder / f"{stem}_channels.tsv", channels)
+    sidecar = {
+        "TaskName": task,
+        "SamplingFrequency": raw.info["sfreq"],
+        "RecordingDuration": raw.times[-1],
+        "RecordingType": "continuous",
+        "MEGChannelCount": len(channels),
+        "DigitizedLandmarks": False,
+        "DigitizedHeadPoints": False,
+    }
+    unknown = dict.fromkeys(("PowerLineFrequency", "DewarPosition", "SoftwareFilters"), "n/a")
+    _write_json(folder / f"{stem}_meg.json", sidecar | unknown)
+
+
+def _write_tsv(path: Path, table: pd.DataFrame) -> None:
+    table.to_csv(path, sep="\t", index=False, na_rep="n/a", lineterminator="\n")
+
+
+def _write_json(path: Path, content: dict[str, Any]) -> None:
+    path.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")

@@ -1,0 +1,233 @@
+"""Epochs cut from a simulated continuous signal, with no recording in between."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from meg_xr.errors import InputError
+from meg_xr.schema import EPOCH_DIMS, SENSOR_CHUNK, text
+from meg_xr.simulate.effects import Effect
+from meg_xr.simulate.noise import NOISES, noise_chunks
+from meg_xr.simulate.record import description, truth_json
+from meg_xr.simulate.scene import MISSING, NOISE, NOISE_LEVEL, Scene, check_size, stage
+from meg_xr.store import write_dataset
+
+_STORED_DIMS = ("subject", "session", "word", "sensor", "time")
+_MARGIN = 5.0  # s between stories, beyond the reach of any response
+
+
+def epochs(
+    words: pd.DataFrame,
+    effects: Effect | Sequence[Effect] = (),
+    *,
+    subjects: int = 1,
+    sessions: int = 1,
+    n_sensors: int = 208,
+    tmin: float = -0.2,
+    tmax: float = 0.6,
+    sfreq: float = 100.0,
+    noise: str = "1/f",
+    overlap: bool = True,
+    baseline: tuple[float | None, float | None] | None = None,
+    missing: float = 0.0,
+    seed: int = 0,
+    out: str | PathLike[str] | None = None,
+) -> xr.DataArray:
+    """Simulate epochs (word, sensor, time, subject) in teslas, as ``make_epochs`` would return them.
+
+    They are cut from continuous 0.5-30 Hz noise of the kind ``noise`` (one of ``NOISES``), so neighbouring
+    epochs share samples. With ``overlap=False`` an epoch holds the response to its own word alone.
+    ``missing`` is the share of words that each subject lacks. More than one session adds a ``session``
+    dimension, with the same responses and fresh noise. With ``out`` the epochs are written to that zarr store
+    and returned lazily.
+    """
+    if noise not in NOISES:
+        raise InputError(f"Unknown noise {noise!r}. Give one of {list(NOISES)}.")
+    if not 0 <= missing < 1:
+        raise InputError(f"missing is a share of the words, from 0 to below 1, not {missing}.")
+    if not (sfreq >= 2 and -60 <= tmin <= tmax <= 60):
+        raise InputError(
+            f"Cannot cut epochs from {tmin} to {tmax} s at {sfreq} Hz. "
+            "Give -60 <= tmin <= tmax <= 60 in seconds, and an sfreq of at least 2."
+        )
+    scene = stage(
+        words, effects, subjects=subjects, sessions=sessions, n_sensors=n_sensors, seed=seed, filtered=False
+    )
+    offsets = np.arange(round(tmin * sfreq), round(tmax * sfreq) + 1)
+    onsets, n_samples = _timeline(words, offsets, sfreq)
+    check_size(n_samples, n_sensors, sfreq)
+    sources = _epoched_sources(scene, onsets, offsets, n_samples, sfreq, overlap)
+    window = _baseline_window(baseline, offsets / sfreq)
+    cutter = _Cutter(scene, noise, onsets + offsets[0], n_samples, sfreq, sources, window, missing)
+
+    shape = (subjects, sessions, len(words), n_sensors, len(offsets))
+    settings = {
+        "l_freq": 0.5,
+        "h_freq": 30.0,
+        "tmin": tmin,
+        "tmax": tmax,
+        "sfreq": sfreq,
+        "baseline": baseline,
+    }
+    attrs = {
+        "simulated": description(scene),
+        "truth": truth_json(scene),
+        "inventory": json.dumps(_inventory(cutter, sessions)),
+        "preprocessing": json.dumps(settings | {"clip": None, "session": "all" if sessions > 1 else "first"}),
+    }
+    data = _in_memory(cutter, shape) if out is None else _lazy(cutter, shape)
+    array = xr.DataArray(data, _coords(scene, offsets / sfreq, sessions), _STORED_DIMS, "epochs", attrs)
+    if sessions == 1:
+        array = array.squeeze("session", drop=True)
+    if out is not None:
+        write_dataset(array.to_dataset(), out)
+        array = xr.open_zarr(out)["epochs"].assign_coords(array.coords)
+    return array.transpose(*EPOCH_DIMS, ...)
+
+
+@dataclass(frozen=True)
+class _Cutter:
+    scene: Scene
+    noise: str
+    starts: np.ndarray  # each epoch's first sample
+    n_samples: int
+    sfreq: float
+    sources: np.ndarray  # (word, response, time)
+    baseline: np.ndarray | None
+    missing: float
+
+    def lacking(self, subject: int) -> np.ndarray:
+        rng = np.random.default_rng([self.scene.seed, MISSING, subject])
+        return np.sort(rng.permutation(len(self.starts))[: int(self.missing * len(self.starts))])
+
+    def cut(self, subject: int, session: int, chunks: range) -> Iterator[np.ndarray]:
+        """Yield (word, sensor, time) for each chunk of sensors."""
+        scene, seed = self.scene, (self.scene.seed, NOISE, subject, session)
+        noises = noise_chunks(
+            self.noise,
+            scene.sensors,
+            chunks,
+            n_samples=self.n_samples,
+            sfreq=self.sfreq,
+            filtered=True,
+            seed=seed,
+        )
+        for chunk, noise in zip(chunks, noises, strict=True):
+            data = scene.mixing(subject)[chunk * SENSOR_CHUNK :][:SENSOR_CHUNK] @ self.sources
+            windows = np.lib.stride_tricks.sliding_window_view(noise, data.shape[2], axis=1)
+            data += windows.transpose(1, 0, 2)[self.starts]
+            if self.baseline is not None:
+                data -= data[..., self.baseline].mean(-1, keepdims=True)
+            data *= NOISE_LEVEL
+            data[self.lacking(subject)] = np.nan
+            yield data
+
+    def block(self, block_id: tuple[int, ...]) -> np.ndarray:
+        subject, session, _, chunk, _ = block_id
+        return next(self.cut(subject, session, range(chunk, chunk + 1)))[None, None]
+
+
+def _timeline(words: pd.DataFrame, offsets: np.ndarray, sfreq: float) -> tuple[np.ndarray, int]:
+    """Lay the stories end to end. Returns each word's sample, and the number of samples."""
+    margin = round(_MARGIN * sfreq) + 2 * int(np.abs(offsets).max())
+    onsets = np.round(words["onset"].to_numpy(float) * sfreq).astype(np.int64)
+    end = margin
+    for rows in words.groupby("story", sort=False, dropna=False).indices.values():
+        onsets[rows] += end - onsets[rows].min()
+        end = int(onsets[rows].max()) + margin
+    return onsets, end
+
+
+def _epoched_sources(
+    scene: Scene, onsets: np.ndarray, offsets: np.ndarray, n_samples: int, sfreq: float, overlap: bool
+) -> np.ndarray:
+    if overlap:
+        sources = scene.sources(slice(None), onsets, n_samples, sfreq)[:, onsets[:, None] + offsets]
+    else:
+        sources = np.array([np.outer(r.amplitudes, r.waveform(offsets / sfreq)) for r in scene.responses])
+        sources[np.abs(sources) < 1e-12] = 0  # a Gaussian's tails would be slow, subnormal float32
+    return np.ascontiguousarray(sources.transpose(1, 0, 2), np.float32)
+
+
+def _baseline_window(
+    baseline: tuple[float | None, float | None] | None, times: np.ndarray
+) -> np.ndarray | None:
+    if baseline is None:
+        return None
+    if np.shape(np.array(baseline, object)) != (2,):
+        raise InputError(f"baseline must be None or (start, end) in seconds, not {baseline!r}.")
+    start, end = baseline
+    window = (times >= (times[0] if start is None else start)) & (
+        times <= (times[-1] if end is None else end)
+    )
+    if not window.any():
+        raise InputError(
+            f"The baseline {baseline} holds no sample of the epoch, {times[0]} to {times[-1]} s."
+        )
+    return window
+
+
+def _in_memory(cutter: _Cutter, shape: tuple[int, ...]) -> np.ndarray:
+    data = np.empty(shape, np.float32)
+    starts = range(0, shape[3], SENSOR_CHUNK)
+    for subject, session in np.ndindex(shape[:2]):
+        for start, chunk in zip(starts, cutter.cut(subject, session, range(len(starts))), strict=True):
+            data[subject, session, :, start : start + SENSOR_CHUNK] = chunk
+    return data
+
+
+def _lazy(cutter: _Cutter, shape: tuple[int, ...]) -> Any:
+    import dask.array
+
+    chunks = dask.array.core.normalize_chunks((1, 1, -1, SENSOR_CHUNK, -1), shape)
+    return dask.array.map_blocks(cutter.block, chunks=chunks, meta=np.empty((0,) * 5, np.float32))
+
+
+def _coords(scene: Scene, times: np.ndarray, sessions: int) -> dict[str, Any]:
+    coords: dict[str, Any] = {
+        name: (
+            "word",
+            column.to_numpy() if column.to_numpy().dtype.kind in "fiub" else text(column.fillna("")),
+        )
+        for name, column in scene.words.items()
+        if name not in _STORED_DIMS
+    }
+    coords |= {
+        f"sensor_{axis}": ("sensor", xyz) for axis, xyz in zip("xyz", scene.sensors.positions.T, strict=True)
+    }
+    return coords | {
+        "word": scene.words.index.to_numpy(),
+        "sensor": text(scene.sensors.names),
+        "sensor_type": ("sensor", text(["mag"] * len(scene.sensors.names))),
+        "time": times,
+        "subject": text(scene.subjects),
+        "session": text(range(sessions)),
+    }
+
+
+def _inventory(cutter: _Cutter, sessions: int) -> list[dict[str, Any]]:
+    words = cutter.scene.words
+    counts = words["story"].value_counts(sort=False)
+    inventory = []
+    for number, subject in enumerate(cutter.scene.subjects):
+        dropped: dict[str, list[dict[str, str]]] = {story: [] for story in counts.index}
+        for label, word, story in words[["text", "story"]].iloc[cutter.lacking(number)].itertuples():
+            dropped[story].append({"word": label, "text": word, "reason": "simulated as missing"})
+        inventory += [
+            {"subject": subject, "session": str(session), "story": story, "file": "", "sfreq": cutter.sfreq}
+            | {
+                "n_words": count,
+                "n_kept": count - len(dropped[story]),
+                "dropped": dropped[story],
+                "bad_sensors": [],
+            }
+            for session in range(sessions)
+            for story, count in counts.items()
+        ]
+    return inventory

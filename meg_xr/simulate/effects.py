@@ -1,0 +1,82 @@
+"""What to plant: a response whose size in each word is a linear function of its features."""
+
+from dataclasses import KW_ONLY, dataclass, field
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from meg_xr.errors import InputError
+from meg_xr.schema import check_dims
+
+
+@dataclass(frozen=True, eq=False)
+class Effect:
+    """A response to every word, scaled by a linear function of ``features`` (word, feature).
+
+    It is a Gaussian in time, peaking ``latency`` seconds after onset with standard deviation ``width``, and a
+    Gaussian over the helmet, peaking at ``place`` (one of ``PLACES`` or a sensor's name) with standard
+    deviation ``spread`` metres. ``strength`` is its share of the variance at that peak after the default
+    filter, which is about the best ``r2`` that a model can reach there. ``weights`` gives the function, one
+    number per feature; without it the function is drawn from the simulation's seed, and favours the features'
+    leading components.
+    """
+
+    features: xr.DataArray = field(repr=False)
+    latency: float = 0.3
+    width: float = 0.05
+    place: str = "left temporal"
+    strength: float = 0.1
+    _: KW_ONLY
+    spread: float = 0.04
+    weights: ArrayLike | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        check_dims(self.features, "An effect's features", ("word", "feature"))
+        limits = {"latency": (-2, 2), "width": (0.005, 0.5), "strength": (0, 0.999), "spread": (0.001, 1)}
+        for name, (low, high) in limits.items():
+            if not low <= getattr(self, name) <= high:
+                raise InputError(
+                    f"An effect's {name} must be between {low} and {high}, not {getattr(self, name)}. "
+                    "Times are in seconds, distances in metres, and strength is a share of variance."
+                )
+        n_features = self.features.sizes["feature"]
+        if self.weights is not None and np.shape(self.weights) != (n_features,):
+            raise InputError(
+                f"An effect's weights must be one number for each of its {n_features} features, "
+                f"not of shape {np.shape(self.weights)}."
+            )
+
+    def amplitudes(self, words: pd.DataFrame, rng: np.random.Generator) -> np.ndarray:
+        """The response's size in each word, with mean 0 and variance 1."""
+        values = self._rows(words)
+        values -= values.mean(0)
+        if self.weights is None:
+            spread = values.std(0)
+            values /= np.where(spread > 0, spread, 1)
+            # A random mix of the rows lies mostly along the leading components, which ridge learns first.
+            weights = rng.standard_normal(len(values)) @ values
+            weights *= np.sign(weights.sum())
+        else:
+            weights = np.asarray(self.weights, float)
+        amplitudes = values @ weights
+        if not amplitudes.std() > 0:
+            raise InputError("An effect is the same in every word. Give it features and weights that vary.")
+        return amplitudes / amplitudes.std()
+
+    def _rows(self, words: pd.DataFrame) -> np.ndarray:
+        rows = self.features.indexes["word"].get_indexer(words.index)
+        wrong = rows < 0
+        if not wrong.any() and "text" in self.features.coords:
+            wrong = self.features["text"].values[rows] != words["text"].to_numpy()
+        if wrong.any():
+            first = int(wrong.argmax())
+            raise InputError(
+                f"An effect's features lack {wrong.sum()} of the words (first: {words.index[first]}, "
+                f"{words['text'].iloc[first]!r}). Compute them from the same word table."
+            )
+        values = self.features.transpose("word", "feature").values[rows].astype(float)
+        if (broken := ~np.isfinite(values).all(1)).any():
+            raise InputError(f"An effect's features are not finite at {words.index[int(broken.argmax())]}.")
+        return values

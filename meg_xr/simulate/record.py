@@ -1,0 +1,63 @@
+"""The truth that is kept with simulated data."""
+
+import json
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+
+from meg_xr.errors import InputError
+from meg_xr.simulate.scene import Scene
+
+TRUTH_FILE = "code/truth.json"
+
+
+def truth(source: xr.DataArray | str | PathLike[str]) -> xr.Dataset:
+    """What was planted in simulated epochs or a simulated BIDS folder.
+
+    Along ``effect``: ``peak_sensor``, ``latency``, ``width``, ``strength``, each word's ``amplitude`` (mean
+    0, variance 1) and each subject's ``gain``.
+    """
+    if isinstance(source, xr.DataArray):
+        if "truth" not in source.attrs:
+            raise InputError(
+                "These epochs hold no truth. Give what simulate.epochs returned, or a simulated folder."
+            )
+        text = source.attrs["truth"]
+    elif (file := Path(source) / TRUTH_FILE).is_file():
+        text = file.read_text(encoding="utf-8")
+    else:
+        raise InputError(f"{file} does not exist. Give a folder that simulate.bids has finished writing.")
+    record = json.loads(text)
+    labels = {dim: record.pop(dim) for dim in ("word", "subject")}
+    planted = xr.Dataset({name: ("effect", values) for name, values in record["effects"].items()}, labels)
+    for name, dim in (("amplitude", "word"), ("gain", "subject")):
+        planted[name] = ("effect", dim), np.reshape(record[name], (-1, len(labels[dim])))
+    return planted
+
+
+def truth_json(scene: Scene) -> str:
+    effects, count = scene.effects, len(scene.effects)
+    settings = {name: [float(getattr(e, name)) for e in effects] for name in ("latency", "width", "strength")}
+    record = {
+        "effects": {"peak_sensor": _peak_sensors(scene), **settings},
+        "subject": scene.subjects,
+        "gain": scene.gains.T[:count].tolist(),
+        "word": scene.words.index.tolist(),
+        "amplitude": [response.amplitudes.round(6).tolist() for response in scene.responses[:count]],
+    }
+    return json.dumps(record)
+
+
+def description(scene: Scene) -> str:
+    """One sentence for figures and reports."""
+    effects = [
+        f"an effect at {sensor}, {1000 * effect.latency:g} ms, of strength {effect.strength:g}"
+        for effect, sensor in zip(scene.effects, _peak_sensors(scene), strict=True)
+    ]
+    return f"Simulated MEG with {'; '.join(effects) or 'no effect planted'}."
+
+
+def _peak_sensors(scene: Scene) -> list[str]:
+    return [scene.sensors.names[scene.sensors.locate(effect.place)] for effect in scene.effects]

@@ -5,3 +5,5 @@ from .errors import InputError as InputError
 from .errors import WorkError as WorkError
 
 __version__: str
+from .io.bids import Recording as Recording
+from .io.words import read_words as read_words

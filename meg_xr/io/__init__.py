@@ -1,0 +1,1 @@
+"""Files in and out: word tables, BIDS folders, recordings, sensors and exports."""

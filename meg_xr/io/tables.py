@@ -1,0 +1,235 @@
+"""Read a CSV or TSV file as people and spreadsheets save it, without misreading it."""
+
+import csv
+import json
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from itertools import islice
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from meg_xr.errors import InputError
+
+MAX_BYTES = 500_000_000
+TEXT_COLUMNS = ("word", "words", "text", "token", "label", "story")
+MISSING = frozenset({"", "n/a", "N/A", "NA", "#N/A", "nan", "NaN", "None", "null", "NULL"})
+
+_DELIMITERS = "\t;,|"
+_SAMPLE_LINES = 200
+_WHOLE = "0"
+_POINT = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?|[iI]nf)")
+_COMMA = re.compile(r"[+-]?(?:\d+(?:,\d*)?|,\d+)(?:[eE][+-]?\d+)?")
+_COMMA_GROUPS = re.compile(r"[+-]?(?:[1-9]\d{0,2}(?:,\d{3})+|\d{1,3})(?:\.\d+)?")
+_POINT_GROUPS = re.compile(r"[+-]?(?:[1-9]\d{0,2}(?:\.\d{3})+|\d{1,3})(?:,\d+)?")
+
+
+def read_table(
+    path: str | PathLike[str], *, as_text: Collection[str] = TEXT_COLUMNS, decimal: str | None = None
+) -> pd.DataFrame:
+    """Read a delimited text file. The index, named ``line``, is each row's line in the file.
+
+    Tabs, semicolons, commas or bars may separate the cells. Title rows and empty rows are skipped. Columns of
+    numbers become numeric, except those named in ``as_text`` (in any letter case); all others stay text, so
+    the words "None" and "NA" survive. ``decimal`` ("." or ",") settles numbers such as 1,234.
+    """
+    return with_numbers(read_cells(path, names=as_text), path, as_text=as_text, decimal=decimal)
+
+
+def read_text(path: Path) -> str:
+    """The text of a UTF-8 or UTF-16 file."""
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB for a text file.")
+        data = path.read_bytes()
+        return data.decode(json.detect_encoding(data))
+    except OSError as error:
+        hint = "It is a link to a file that has not been fetched." if path.is_symlink() else "Check the path."
+        raise InputError(f"Cannot read {path}: {error.strerror}. {hint}") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: this is not UTF-8 text. Save it as UTF-8 (CSV).") from None
+
+
+def read_cells(path: str | PathLike[str], *, names: Collection[str] = TEXT_COLUMNS) -> pd.DataFrame:
+    """The file's cells as strings. ``names`` are column names that help to tell the header from a title."""
+    path = Path(path)
+    lines = read_text(path).replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    sample = list(islice(((n, line) for n, line in enumerate(lines) if line.strip()), _SAMPLE_LINES))
+    if not sample:
+        raise InputError(f"{path} is empty.")
+    delimiter = max(_DELIMITERS, key=lambda d: _agreement([_split(line, d) for _, line in sample]))
+    rows = {n: cells for n, line in sample if any(cells := _split(line, delimiter))}
+    if not rows:
+        raise InputError(f"{path} has only empty cells.")
+    start = _find_header(rows, {name.casefold() for name in names})
+    body = dict(_body(lines, start, rows[start], delimiter, path))
+    columns = [name or f"column_{i + 1}" for i, name in enumerate(rows[start])]
+    if repeated := [name for name, count in Counter(columns).items() if count > 1]:
+        raise InputError(f"{path}, line {start + 1}: two columns are named {repeated[0]!r}. Rename one.")
+    cells = np.array(list(body.values()), dtype=object).reshape(len(body), len(columns))
+    table = pd.DataFrame(cells, index=pd.Index(list(body), name="line"), columns=columns, dtype=object)
+    unnamed = [column for column, name in zip(columns, rows[start], strict=True) if not name]
+    return table.drop(columns=[column for column in unnamed if (table[column] == "").all()])
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    """The cells of one line. A quote mark that opens no well-formed quoted cell is an ordinary character."""
+    cells = _quoted([line], delimiter) if '"' in line else None
+    return list(map(str.strip, line.split(delimiter))) if cells is None else cells
+
+
+def _quoted(lines: Iterable[str], delimiter: str) -> list[str] | None:
+    try:
+        cells = next(csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True))
+    except csv.Error:
+        return None
+    return list(map(str.strip, cells))
+
+
+def _agreement(rows: list[list[str]]) -> int:
+    """How many rows have the commonest number of cells, if that is several."""
+    widths = Counter(len(row) for row in rows if len(row) > 1)
+    return max(widths.values(), default=0)
+
+
+def _find_header(rows: dict[int, list[str]], names: set[str]) -> int:
+    """The first row that names a known column, or else that has a cell above each column in use."""
+    filled = Counter(i for row in rows.values() for i, cell in enumerate(row) if cell)
+    used = [i for i, count in filled.items() if 2 * count > len(rows)]
+    for n, row in rows.items():
+        if any(_POINT.fullmatch(cell) or _COMMA.fullmatch(cell) for cell in row):
+            break
+        if names & {cell.casefold() for cell in row} and len(row) > max(used, default=0):
+            return n
+    # pandas and R leave the first column, their row names, without a name.
+    covering = (n for n, row in rows.items() if all(i < len(row) and row[i] for i in used if i))
+    return next(covering, next(iter(rows)))
+
+
+def _body(
+    lines: list[str], start: int, header: list[str], delimiter: str, path: Path
+) -> Iterator[tuple[int, list[str]]]:
+    """Line number and cells of each row below the header."""
+    width = len(header)
+    named = max(i for i, name in enumerate(header) if name) + 1
+    n = start + 1
+    while n < len(lines):
+        line, cells = lines[n], _split(lines[n], delimiter)
+        first = n = n + 1
+        if line.count('"') % 2 and (longer := _cell_with_line_breaks(lines, n - 1, delimiter, width)):
+            cells, n = longer, n + sum(cell.count("\n") for cell in longer)
+        elif len(cells) < width and line.count(delimiter) == width - 1 and '"' in line:
+            cells = list(map(str.strip, line.split(delimiter)))  # two stray quotes in one line
+        if not any(cells) or cells == header or (len(cells) == 1 < width and line.startswith("#")):
+            continue
+        if len(cells) != width:
+            if len(cells) < named or any(cells[width:]):
+                raise InputError(
+                    f"{path}, line {first}: {len(cells)} cell(s), but the header on line {start + 1} has "
+                    f"{width}: {line[:80]!r}. Complete or remove the line, and quote any value that holds "
+                    f"{delimiter!r}."
+                )
+            cells = (cells + [""] * width)[:width]
+        yield first, cells
+
+
+def _cell_with_line_breaks(lines: list[str], n: int, delimiter: str, width: int) -> list[str] | None:
+    """The row at line ``n`` if a quoted cell runs on, and None if it would swallow rows of their own."""
+    following = lines[n : n + 50]
+    try:
+        reader = csv.reader((line + "\n" for line in following), delimiter=delimiter, strict=True)
+        cells = next(reader)
+    except csv.Error:
+        return None
+    whole_rows = sum(line.count(delimiter) >= width - 1 for line in following[: reader.line_num])
+    if len(cells) != width or reader.line_num == 1 or whole_rows > 1:
+        return None
+    return [cell if "\n" in cell else cell.strip() for cell in cells]
+
+
+def with_numbers(
+    cells: pd.DataFrame,
+    source: object,
+    *,
+    as_text: Collection[str] = TEXT_COLUMNS,
+    decimal: str | None = None,
+) -> pd.DataFrame:
+    """Turn each column of numbers in a table of strings into integers or floats."""
+    if decimal not in (None, ".", ","):
+        raise InputError(f"decimal must be '.' or ',', not {decimal!r}.")
+    kept = {name.casefold() for name in as_text}
+    columns = {name: cells[name].tolist() for name in cells}
+    marks = {name: _decimal_marks(values) for name, values in columns.items() if name.casefold() not in kept}
+    certain = set(marks.values()) & {".", ","}
+    typed = {}
+    for name, values in columns.items():
+        found = marks.get(name, "")
+        if len(found) > 1:
+            found = _settle(cells[name], decimal or "".join(certain), source)
+        typed[name] = _parse(values, found) if found else np.array(values, dtype=object)
+    return pd.DataFrame(typed, index=cells.index)
+
+
+def _decimal_marks(values: list[str]) -> str:
+    """The decimal marks with which all the values read as numbers; ``_WHOLE`` if they need none."""
+    distinct = set(values) - MISSING
+    if not distinct:
+        return ""
+    distinct = {value.replace("\N{MINUS SIGN}", "-") for value in distinct}
+    marks = ""
+    for mark, plain, grouped in ((".", _POINT, _COMMA_GROUPS), (",", _COMMA, _POINT_GROUPS)):
+        if all(map(plain.fullmatch, distinct)) or all(map(grouped.fullmatch, distinct)):
+            marks += mark
+    return marks if len(marks) < 2 or any("," in v or "." in v for v in distinct) else _WHOLE
+
+
+def _settle(column: pd.Series, mark: str, source: object) -> str:
+    """Choose between two readings of 1,234 or 1.234, by the mark that the table's other numbers use."""
+    if len(mark) == 1:
+        return mark
+    commas = column[column.str.contains(",")]
+    if commas.empty:
+        return "."
+    raise InputError(
+        f"{source}, line {commas.index[0]}: {commas.iloc[0]!r} in the column {column.name!r} may have a "
+        "decimal comma or a thousands separator. Say which with decimal=',' or decimal='.'."
+    )
+
+
+def _parse(values: list[str], mark: str) -> np.ndarray:
+    swap = str.maketrans({"\N{MINUS SIGN}": "-", **({".": "", ",": "."} if mark == "," else {",": ""})})
+    known = {value: np.nan if value in MISSING else float(value.translate(swap)) for value in set(values)}
+    numbers = np.array([known[value] for value in values])
+    whole = np.all(np.abs(numbers) < 2**53) and np.all(numbers == np.round(numbers))
+    return numbers.astype(np.int64) if whole else numbers
+
+
+def numbers(column: pd.Series, source: object) -> np.ndarray:
+    """A column of ``read_table`` that must hold numbers, as floats; NaN where a cell is empty."""
+    if column.dtype.kind in "fiu":
+        return column.to_numpy(dtype=float, na_value=np.nan)
+    given = column[~column.astype(str).isin(MISSING) & column.notna()].astype(str)
+    if given.empty:
+        return np.full(len(column), np.nan)
+    pattern = max(_POINT, _COMMA, key=lambda p: sum(bool(p.fullmatch(value)) for value in given))
+    line = next((line for line, value in given.items() if not pattern.fullmatch(value)), given.index[0])
+    raise InputError(
+        f"{source}, {column.index.name or 'row'} {line}: {given[line]!r} in the column {column.name!r} is "
+        "not a number like the others. Write plain numbers, all with the same decimal mark."
+    )
+
+
+def find_column(columns: Iterable[str], names: Iterable[str]) -> str | None:
+    """The first of ``names`` that is among ``columns``, whatever its letter case, spaces or underscores."""
+    columns = list(columns)
+    plain = {re.sub(r"[\s_.-]", "", str(column)).casefold(): column for column in reversed(columns)}
+    for name in names:
+        if name in columns:
+            return name
+        if (key := re.sub(r"[\s_.-]", "", name).casefold()) in plain:
+            return plain[key]
+    return None

@@ -1,0 +1,219 @@
+"""Read the table of heard words from a BIDS folder, a file, or several."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from meg_xr.errors import InputError
+from meg_xr.io.aligners import as_cell
+from meg_xr.io.bids import Entry, Recording, find_entries, read_sidecar, select, story_name
+from meg_xr.io.stimulus import Passage, label_passages
+from meg_xr.io.tables import find_column
+from meg_xr.io.word_file import NoWords, Reading, read_word_file
+from meg_xr.schema import check_words
+
+OnError = Callable[[str, Exception], None] | None
+
+
+@dataclass
+class Heard:
+    """The words of one recording: ``onsets`` by label, or the ``error`` that reading them gave."""
+
+    entry: Entry
+    onsets: pd.Series = field(default_factory=lambda: pd.Series(dtype=float))
+    bad_spans: tuple[tuple[float, float, str], ...] = ()
+    error: InputError | None = None
+
+
+def read_words(
+    path: Any,
+    *,
+    text: str | None = None,
+    onset: str | None = None,
+    story: str | None = None,
+    tier: str | None = None,
+    unit: str | None = None,
+    where: Mapping[str, str] | None = None,
+    subjects: Iterable[str] | str | None = None,
+    tasks: Iterable[str] | str | None = None,
+    sfreq: float | None = None,
+    decimal: str | None = None,
+    on_error: OnError = None,
+) -> pd.DataFrame:
+    """Read each heard word once, in heard order, with a label such as ``lw1/0417`` as its index.
+
+    Parameters
+    ----------
+    path
+        A BIDS root; a CSV, TSV, TextGrid or JSON file; a DataFrame; or a list of files or of ``Recording``.
+    text, onset, story, tier
+        The column or TextGrid tier to use, where the usual names do not apply.
+    unit
+        "s", "ms" or "samples". Samples need ``sfreq``, unless a recording states it.
+    where
+        Maps a column to a regular expression that a row must match in full. It changes no label.
+    subjects, tasks
+        Keep the words that these subjects heard, in these BIDS tasks. They change no label.
+    decimal
+        "." or ",", for a table whose numbers could be read either way.
+    on_error
+        Called with the subject and the error for an unreadable events file, in place of raising.
+
+    Returns
+    -------
+    A table with ``text``, ``onset`` (s), ``story``, ``duration`` where known, and the source's other columns.
+    """
+    if sfreq is not None and not sfreq > 0:
+        raise InputError(f"sfreq must be a positive rate in Hz, not {sfreq!r}.")
+    entries = _entries(path)
+    words, heard = read_stimulus(entries, Reading(text, onset, story, tier, unit, decimal), sfreq)
+    kept: set[str] = set()
+    for subject, recordings in by_subject(heard, subjects, tasks).items():
+        # A recording without events takes nothing away from the stimulus; `make_epochs` refuses it.
+        errors = [r.error for r in recordings if r.error and r.entry.words is not None]
+        if errors and on_error is None:
+            raise errors[0]
+        if errors and on_error is not None:
+            on_error(subject, errors[0])
+        kept.update(label for recording in recordings for label in recording.onsets.index.tolist())
+    if not kept:
+        raise InputError(f"The chosen subjects and tasks of {path} have no word events.")
+    return filter_words(words[words.index.isin(kept)], where)
+
+
+def _entries(source: Any) -> list[Entry]:
+    if isinstance(source, pd.DataFrame):
+        return [Entry("", "", "story", None, source)]
+    if isinstance(source, str | PathLike) and Path(source).expanduser().is_dir():
+        return find_entries(source)
+    listed = isinstance(source, Iterable) and not isinstance(source, str)
+    items = list(source) if listed else [source]
+    if any(isinstance(item, Recording) for item in items):
+        return find_entries(items)
+    if not items or not all(isinstance(item, str | PathLike) for item in items):
+        raise InputError(f"read_words takes a BIDS folder, a file or a list of files, not {source!r}.")
+    paths = list(dict.fromkeys(Path(item).expanduser().absolute() for item in items))
+    return [Entry("", "", story_name(path), None, path) for path in paths]
+
+
+def read_stimulus(
+    entries: list[Entry], reading: Reading, sfreq: float | None = None
+) -> tuple[pd.DataFrame, list[Heard]]:
+    """Every word that anyone heard, and each recording's share. Tasks without words, like rest, are left out.
+
+    Labels come from all the entries, so they do not depend on which subjects are then analysed.
+    """
+    heard = [Heard(entry) for entry in entries]
+    passages: dict[int, list[Passage]] = {}
+    given = []
+    for i, recording in enumerate(heard):
+        try:
+            table = _read_entry(recording, reading, sfreq)
+        except InputError as error:
+            recording.error = error
+            continue
+        if table.index.name == "word":
+            given.append(table)
+            recording.onsets = table["onset"]
+        else:
+            passages[i] = _passages(recording.entry, table)
+    if not passages and not given:
+        raise next(
+            (r.error for r in heard if r.error and r.entry.words is not None), heard[0].error or NoWords
+        )
+    if passages:
+        given.append(label_passages([passage for found in passages.values() for passage in found]))
+    for i, found in passages.items():
+        heard[i].onsets = pd.concat([pd.Series(p.onsets, index=p.labels) for p in found]).dropna()
+    spoken = {r.entry.entities.get("task") for r in heard if not isinstance(r.error, NoWords)}
+    return _merge(given), [r for r in heard if r.entry.entities.get("task") in spoken]
+
+
+def _read_entry(recording: Heard, reading: Reading, sfreq: float | None) -> pd.DataFrame:
+    entry = recording.entry
+    if entry.words is None:
+        raise NoWords(f"{entry.raw} has no word events: its _events.tsv is missing. Add or fetch it.")
+    if isinstance(entry.words, pd.DataFrame) and entry.words.index.name == "word" and "story" in entry.words:
+        check_words(entry.words, ("text", "onset", "story"))
+        table = entry.words
+    else:
+        in_samples = "sample" in f"{reading.unit} {reading.onset}".lower()
+        read = read_word_file(entry.words, reading, sfreq or (_rate(entry) if in_samples else None))
+        table, recording.bad_spans = read.table, read.bad_spans
+    if entry.story is None or "story" not in table:
+        return table
+    stories = list(table["story"].astype(str).unique())
+    if entry.story not in stories:
+        raise InputError(f"The words of {entry.raw} have no story {entry.story!r}. They have: {stories}.")
+    return table[table["story"].astype(str) == entry.story]
+
+
+def _rate(entry: Entry) -> float | None:
+    stated = read_sidecar(entry.sidecar(f"{entry.datatype}.json")).get("SamplingFrequency")
+    if isinstance(stated, int | float) or entry.raw is None:
+        return stated
+    from meg_xr.io.raw import open_raw
+
+    return open_raw(entry).info["sfreq"]
+
+
+def _passages(entry: Entry, table: pd.DataFrame) -> list[Passage]:
+    listener = (entry.subject, entry.session)
+    if "run" in entry.entities and "run" not in table:
+        table = table.assign(run=entry.entities["run"])
+    if "story" not in table:
+        return [Passage(entry.name, table, listener, named=entry.story is not None)]
+    return [Passage(str(name), rows, listener, True) for name, rows in table.groupby("story", sort=False)]
+
+
+def _merge(tables: list[pd.DataFrame]) -> pd.DataFrame:
+    """One table from labelled ones, which must agree on what each label means."""
+    words = pd.concat(tables)
+    repeated = words.index.duplicated()
+    first, again = words[~repeated], words[repeated]
+    differs = again["text"].to_numpy() != first["text"].loc[again.index].to_numpy()
+    if differs.any():
+        label = again.index[differs][0]
+        raise InputError(
+            f"The label {label} is {first['text'][label]!r} in one word table and "
+            f"{again['text'][differs].iloc[0]!r} in another. Give the word files themselves, which are then "
+            "aligned, or give different stories different names."
+        )
+    leading = [name for name in ("text", "onset", "story", "duration") if name in first]
+    return first[[*leading, *first.columns.drop(leading)]]
+
+
+def by_subject(heard: list[Heard], subjects: Any, tasks: Any) -> dict[str, list[Heard]]:
+    """The recordings of the chosen subjects and tasks."""
+    chosen = select((r.entry.entities.get("task", "") for r in heard), tasks, "task with words", "task-")
+    heard = [r for r in heard if r.entry.entities.get("task", "") in chosen]
+    names = select((r.entry.subject for r in heard), subjects, "subject with word events", "sub-")
+    return {name: [r for r in heard if r.entry.subject == name] for name in names}
+
+
+def filter_words(words: pd.DataFrame, where: Mapping[str, str] | None) -> pd.DataFrame:
+    """The rows whose columns match the regular expressions in ``where``, in full."""
+    if not isinstance(where, Mapping | None):
+        raise InputError(f"where must map columns to patterns, as in {{'condition': 'sentence'}}: {where!r}.")
+    for name, pattern in (where or {}).items():
+        column = find_column(words.columns, [str(name), *(["text"] if str(name).lower() == "word" else [])])
+        if column is None:
+            raise InputError(f"where names the column {name!r}, but the words have: {list(words.columns)}.")
+        if not isinstance(pattern, str | int | float):
+            raise InputError(f"where[{name!r}] must be one pattern, such as 'a|b', not {pattern!r}.")
+        try:
+            matches = re.compile(pattern if isinstance(pattern, str) else as_cell(pattern)).fullmatch
+        except re.error as error:
+            raise InputError(f"where[{name!r}] is not a regular expression: {error}. Correct it.") from None
+        values = [as_cell(value) for value in words[column].tolist()]
+        words = words[np.array([bool(matches(value)) for value in values], dtype=bool)]
+        if words.empty:
+            some = list(dict.fromkeys(values))[:10]
+            raise InputError(f"No word's {column!r} matches {pattern!r} in full. Its values include: {some}.")
+    return words

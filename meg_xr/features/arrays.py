@@ -1,0 +1,91 @@
+"""Build features arrays, and match them to one another by word label."""
+
+from collections.abc import Iterable, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from meg_xr import schema
+from meg_xr.errors import InputError
+
+
+def as_features(
+    words: pd.DataFrame, values: Any, names: Iterable[Any] | None = None, **attrs: Any
+) -> xr.DataArray:
+    """Label ``values``, which has a row per row of ``words``."""
+    values = np.asarray(values, dtype=np.float32).reshape(len(words), -1)
+    coords = {
+        "word": words.index.to_numpy(),
+        "feature": schema.text(range(values.shape[1]) if names is None else names),
+        "text": ("word", schema.text(words["text"])),
+        "story": ("word", schema.text(words["story"])),
+    }
+    return xr.DataArray(values, dims=("word", "feature"), coords=coords, attrs=attrs)
+
+
+def one_hot(words: pd.DataFrame, labels: Sequence[str], **attrs: Any) -> xr.DataArray:
+    """A column per distinct label, in alphabetical order."""
+    codes, names = pd.factorize(schema.text(labels), sort=True)
+    return as_features(words, codes[:, None] == np.arange(len(names)), names, **attrs)
+
+
+def story_rows(stories: Any) -> dict[str, np.ndarray]:
+    """Each story's row numbers, in heard order."""
+    labels = pd.Series(schema.text(np.asarray(stories)))
+    return {
+        str(story): np.asarray(rows) for story, rows in labels.groupby(labels, sort=False).indices.items()
+    }
+
+
+def held_out_parts(stories: Any) -> list[np.ndarray]:
+    """The rows to leave out in turn: each story, or five contiguous parts of a single one."""
+    parts = list(story_rows(stories).values())
+    return parts if len(parts) > 1 else np.array_split(parts[0], min(5, len(parts[0])))
+
+
+def timed(words: pd.DataFrame) -> np.ndarray:
+    """Which rows were in the table before `align_transcripts` added its words."""
+    return words["timed"].to_numpy(dtype=bool) if "timed" in words else np.ones(len(words), dtype=bool)
+
+
+def check_features(features: Any, what: str, coords: Iterable[str] = ()) -> None:
+    """Refuse anything but a features array with these coordinates."""
+    schema.check_dims(features, what, ("word", "feature"), ("subject",))
+    for name in coords:
+        if name not in features.coords:
+            raise InputError(f"{what} have no {name!r} coordinate. Build them with features.from_table.")
+
+
+def on_words(features: xr.DataArray, reference: xr.DataArray, what: str) -> xr.DataArray:
+    """The rows of ``features`` for the words of ``reference``, whose text must agree."""
+    labels = reference.indexes["word"]
+    rows = features.indexes["word"].get_indexer(labels)
+    if (rows < 0).any():
+        raise InputError(
+            f"{what} lack {(rows < 0).sum()} of the words (first: {labels[rows < 0][0]}). "
+            "Compute them from the same word table."
+        )
+    features = features.isel(word=rows)
+    if "text" in features.coords and "text" in reference.coords:
+        given, expected = features["text"].values, reference["text"].values
+        for row in np.flatnonzero(given != expected)[:1]:
+            raise InputError(
+                f"{what} have {given[row]!r} for the word {labels[row]}, which is {expected[row]!r}. "
+                "Compute them from the same word table."
+            )
+    return features
+
+
+def check_count(name: str, value: Any, low: int, high: int, reason: str = "") -> None:
+    """Refuse anything but a whole number in this range."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise InputError(f"{name} must be a whole number from {low} to {high}{reason}, not {value!r}.")
+
+
+def check_choice(name: str, value: Any, choices: Sequence[str]) -> None:
+    """Refuse anything but one of these names."""
+    if value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")

@@ -1,0 +1,74 @@
+"""Put feature spaces side by side, and take them from neighbouring words."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import xarray as xr
+
+from meg_xr import schema
+from meg_xr.errors import InputError
+from meg_xr.features.arrays import check_count, check_features, on_words, story_rows
+
+MAX_OFFSET = 100
+
+
+def stack(spaces: Mapping[str, xr.DataArray]) -> xr.DataArray:
+    """The spaces' columns side by side, to be fitted with one penalty."""
+    return joint(spaces).drop_vars("band").assign_attrs(kind="stack")
+
+
+def joint(spaces: Mapping[str, xr.DataArray]) -> xr.DataArray:
+    """The spaces' columns side by side, each space a ``band`` with a penalty of its own.
+
+    A space that has bands keeps them, as "name:band". The words are those of the space with the fewest.
+    """
+    if not isinstance(spaces, Mapping) or not spaces:
+        raise InputError("Give a mapping of names to features, such as {'bert': bert, 'timing': timing}.")
+    for name, space in spaces.items():
+        check_features(space, f"Features {name!r}")
+    reference = min(spaces.values(), key=lambda space: space.sizes["word"])
+    parts, names, bands, coords = [], [], [], {}
+    for name, space in spaces.items():
+        space = on_words(space, reference, f"Features {name!r}")
+        coords.update(schema.coords_on(space, "word"))
+        names += [f"{name}:{column}" for column in space["feature"].values]
+        if "band" in space.coords:
+            bands += [f"{name}:{band}" for band in space["band"].values]
+        else:
+            bands += [name] * space.sizes["feature"]
+        parts.append(space.reset_coords(drop=True).drop_vars("feature", errors="ignore").astype(np.float32))
+    try:
+        aligned = _aligned(parts)
+    except ValueError as error:
+        raise InputError(f"The features {list(spaces)} differ in their subjects. Select the same.") from error
+    together = xr.concat(aligned, "feature").transpose("word", "feature", ...)
+    together.attrs = {"kind": "joint"}
+    columns = {"feature": schema.text(names), "band": ("feature", schema.text(bands))}
+    return together.assign_coords({**coords, **columns})
+
+
+def _aligned(parts: list[xr.DataArray]) -> tuple[xr.DataArray, ...]:
+    """The parts with the same subjects, where any of them has subjects."""
+    return xr.broadcast(*xr.align(*parts, join="exact", exclude=["feature"]), exclude=["feature"])
+
+
+def neighbours(features: xr.DataArray, offsets: Sequence[int] = (-1, 1)) -> xr.DataArray:
+    """The features of the words ``offsets`` places away, each offset a ``band``; 0 is the word itself.
+
+    Beyond a story's edge there is no neighbour, and the mean over all words stands in.
+    """
+    check_features(features, "The features", ["story"])
+    if np.ndim(offsets) != 1 or not 0 < len(set(offsets)) == len(offsets):
+        raise InputError(f"offsets must list distinct numbers of words, such as (-1, 1), not {offsets!r}.")
+    features = features.transpose("word", "feature", ...)
+    values = features.values
+    spaces = {}
+    for offset in offsets:
+        check_count("An offset", offset, -MAX_OFFSET, MAX_OFFSET)
+        moved = np.broadcast_to(values.mean(axis=0), values.shape).astype(np.float32)
+        for rows in story_rows(features["story"]).values():
+            source = np.arange(len(rows)) + offset
+            inside = (source >= 0) & (source < len(rows))
+            moved[rows[inside]] = values[rows[source[inside]]]
+        spaces[f"{offset:+d}"] = features.copy(data=moved).drop_vars("band", errors="ignore")
+    return joint(spaces).assign_attrs(kind="neighbours")

@@ -1,0 +1,171 @@
+"""Syntactic features of heard words, from one shared spaCy parse."""
+
+import threading
+from collections import Counter
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from meg_xr.errors import InputError
+from meg_xr.features.arrays import as_features, check_count, held_out_parts, one_hot, story_rows
+from meg_xr.features.lexical import frequency, length
+from meg_xr.features.prose import Prose, sentence_rows
+from meg_xr.features.transcripts import Texts
+from meg_xr.features.trees import constituent_counts
+
+PIPELINE = "en_core_web_sm"
+
+# Text without marked sentences is parsed in pieces of this many words, to bound the parser's memory.
+_PIECE = 5000
+_PARSING = threading.Lock()
+
+
+class _Word(NamedTuple):
+    pos: str
+    tag: str
+    dep: str
+    nodes: int
+    opens_sentence: bool
+
+
+def pos(words: pd.DataFrame, *, pipeline: str = PIPELINE, sentence: str | None = None) -> xr.DataArray:
+    """One-hot universal part of speech. ``sentence`` names the column that numbers sentences."""
+    return one_hot(words, [word.pos for word in _parse(words, pipeline, sentence)], kind="pos")
+
+
+def dep(words: pd.DataFrame, *, pipeline: str = PIPELINE, sentence: str | None = None) -> xr.DataArray:
+    """One-hot dependency label."""
+    return one_hot(words, [word.dep for word in _parse(words, pipeline, sentence)], kind="dep")
+
+
+def node_count(
+    words: pd.DataFrame, *, trees: Texts | None = None, pipeline: str = PIPELINE, sentence: str | None = None
+) -> xr.DataArray:
+    """The number of subtrees that each word completes.
+
+    These are dependency subtrees, or the phrases of bracketed ``trees``, given as transcripts are.
+    """
+    if trees is not None:
+        return as_features(words, constituent_counts(words, trees), ["node_count"], kind="node_count")
+    counts = [word.nodes for word in _parse(words, pipeline, sentence)]
+    return as_features(words, counts, ["node_count"], kind="node_count")
+
+
+def complexity(
+    words: pd.DataFrame,
+    *,
+    trees: Texts | None = None,
+    pipeline: str = PIPELINE,
+    sentence: str | None = None,
+    language: str = "en",
+) -> xr.DataArray:
+    """Node count, length and frequency: the complexity metrics of Oota et al. (2023)."""
+    nodes = node_count(words, trees=trees, pipeline=pipeline, sentence=sentence)
+    values = np.hstack([nodes, length(words), frequency(words, language=language)])
+    return as_features(words, values, ["node_count", "length", "frequency"], kind="complexity")
+
+
+def syntactic_surprisal(
+    words: pd.DataFrame, *, order: int = 3, pipeline: str = PIPELINE, sentence: str | None = None
+) -> xr.DataArray:
+    """-log2 of the probability of each word's fine-grained tag given the ``order - 1`` tags before it.
+
+    The model is a Witten-Bell interpolated n-gram, counted on the other stories (for a single story, on the
+    other four of five contiguous parts). Histories start afresh with each sentence.
+    """
+    check_count("order", order, 1, 10)
+    parsed = _parse(words, pipeline, sentence)
+    grams: dict[int, tuple[str, ...]] = {}
+    for rows in story_rows(words["story"]).values():
+        gram: tuple[str, ...] = ()
+        for row in rows:
+            history = ("",) * (order - 1) if parsed[row].opens_sentence else gram[1:]
+            grams[row] = gram = (*history, parsed[row].tag)
+    n_tags = len({word.tag for word in parsed})
+    total = Counter(grams.values())
+    bits = np.empty(len(words))
+    for rows in held_out_parts(words["story"]):
+        held = [grams[row] for row in rows]
+        bits[rows] = -np.log2(_witten_bell(total - Counter(held), held, n_tags))
+    return as_features(words, bits, ["syntactic_surprisal"], kind="syntactic_surprisal")
+
+
+def _witten_bell(train: Counter[tuple[str, ...]], grams: list[tuple[str, ...]], n_tags: int) -> np.ndarray:
+    """P(tag | history) = (count + T P(tag | shorter history)) / (N + T), for N tags of T kinds after it."""
+    probability = np.full(len(grams), 1 / n_tags)
+    for size in range(1, len(grams[0]) + 1):
+        counts: Counter[tuple[str, ...]] = Counter()
+        totals: Counter[tuple[str, ...]] = Counter()
+        for gram, count in train.items():
+            counts[gram[-size:]] += count
+            totals[gram[-size:-1]] += count
+        kinds = Counter(gram[:-1] for gram in counts)
+        for row, gram in enumerate(grams):
+            if kind := kinds[gram[-size:-1]]:
+                probability[row] = (counts[gram[-size:]] + kind * probability[row]) / (
+                    totals[gram[-size:-1]] + kind
+                )
+    return probability
+
+
+def load_pipeline(name: str, **options: Any) -> Any:
+    """A spaCy pipeline by package name or folder."""
+    import spacy
+
+    try:
+        return spacy.load(name, **options)
+    except (OSError, AttributeError) as error:
+        raise InputError(
+            f"The spaCy pipeline '{name}' is not installed. Run `python -m spacy download {name}`, "
+            f"or `conda install -c conda-forge spacy-model-{name}`."
+        ) from error
+
+
+def _parse(words: pd.DataFrame, pipeline: str, sentence: str | None) -> list[_Word]:
+    prose = Prose(words)
+    sentences = sentence_rows(words, sentence)
+    groups = sentences or story_rows(words["story"]).values()
+    pieces = [rows[start : start + _PIECE] for rows in groups for start in range(0, len(rows), _PIECE)]
+    passages = (prose.passage(rows, closed=True) for rows in pieces)
+    texts = tuple((text, tuple(starts), tuple(stops)) for text, starts, stops in passages)
+    with _PARSING:
+        parsed = _parse_texts(str(pipeline), texts, sentences is not None)
+    return [parsed[place] for place in np.argsort(np.concatenate(pieces))]
+
+
+@lru_cache(maxsize=2)
+def _parser(pipeline: str) -> Any:
+    nlp = load_pipeline(pipeline, exclude=["ner", "lemmatizer"])
+    if "parser" not in nlp.pipe_names:
+        raise InputError(f"The spaCy pipeline '{pipeline}' has no parser. Use one such as '{PIPELINE}'.")
+    return nlp
+
+
+@lru_cache(maxsize=2)
+def _parse_texts(pipeline: str, texts: tuple[tuple[str, tuple, tuple], ...], marked: bool) -> list[_Word]:
+    nlp = _parser(pipeline)
+    docs = [nlp.make_doc(text) for text, _, _ in texts]
+    if marked:
+        for token in (token for doc in docs for token in doc):
+            token.is_sent_start = token.i == 0
+    done = nlp.pipe(docs, batch_size=64 if marked else 1)
+    return [word for doc, (_, *edges) in zip(done, texts, strict=True) for word in _heard_words(doc, *edges)]
+
+
+def _heard_words(doc: Any, starts: tuple[int, ...], stops: tuple[int, ...]) -> list[_Word]:
+    """A word of several tokens, such as "didn't", takes the labels of the one nearest the root."""
+    completed = Counter(
+        max(node.i for node in token.subtree if not node.is_punct) for token in doc if not token.is_punct
+    )
+    heard, sentence = [], None
+    for start, stop in zip(starts, stops, strict=True):
+        tokens = doc.char_span(start, stop, alignment_mode="expand")
+        head = min(tokens, key=lambda token: (token.is_punct, sum(1 for _ in token.ancestors)))
+        nodes = sum(completed.pop(token.i, 0) for token in tokens)
+        root = [head, *head.ancestors][-1].i
+        heard.append(_Word(head.pos_, head.tag_ or head.pos_, head.dep_, nodes, root != sentence))
+        sentence = root
+    return heard

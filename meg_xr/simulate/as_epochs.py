@@ -11,6 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from meg_xr.errors import InputError
+from meg_xr.io.sensors import sensor_coords
 from meg_xr.schema import EPOCH_DIMS, SENSOR_CHUNK, text
 from meg_xr.simulate.effects import Effect
 from meg_xr.simulate.noise import NOISES, noise_chunks
@@ -198,17 +199,16 @@ def _coords(scene: Scene, times: np.ndarray, sessions: int) -> dict[str, Any]:
         for name, column in scene.words.items()
         if name not in _STORED_DIMS
     }
-    coords |= {
-        f"sensor_{axis}": ("sensor", xyz) for axis, xyz in zip("xyz", scene.sensors.positions.T, strict=True)
-    }
-    return coords | {
-        "word": scene.words.index.to_numpy(),
-        "sensor": text(scene.sensors.names),
-        "sensor_type": ("sensor", text(["mag"] * len(scene.sensors.names))),
-        "time": times,
-        "subject": text(scene.subjects),
-        "session": text(range(sessions)),
-    }
+    return (
+        coords
+        | sensor_coords(scene.sensors.info(100.0))
+        | {
+            "word": scene.words.index.to_numpy(),
+            "time": times,
+            "subject": text(scene.subjects),
+            "session": text(range(sessions)),
+        }
+    )
 
 
 def _inventory(cutter: _Cutter, sessions: int) -> list[dict[str, Any]]:

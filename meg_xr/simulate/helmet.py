@@ -5,6 +5,7 @@ from functools import cache
 
 import mne
 import numpy as np
+from mne.io.kit.constants import KIT
 
 from meg_xr.errors import InputError
 
@@ -48,6 +49,9 @@ class Helmet:
     def info(self, sfreq: float) -> mne.Info:
         info = mne.create_info(list(self.names), sfreq, "mag")
         info["dev_head_t"] = mne.transforms.Transform("meg", "head")
+        if len(self.names) == 208:  # a subset would have few neighbours in the system's template
+            with info._unlock():
+                info["kit_system_id"] = KIT.SYSTEM_NYUAD_2014
         for channel, position in zip(info["chs"], self.positions, strict=True):
             normal = position / _RADIUS
             tangent = np.cross([0.0, 1.0, 0.0], normal)

@@ -1,5 +1,6 @@
 import json
 
+import mne
 import numpy as np
 import pytest
 import scipy.signal
@@ -9,6 +10,7 @@ from sklearn.linear_model import RidgeCV
 from sklearn.model_selection import cross_val_score
 
 import meg_xr as mx
+from meg_xr.io.sensors import adjacency
 from meg_xr.simulate import NOISES, Effect, epochs, truth
 
 
@@ -116,3 +118,10 @@ def test_store_equals_memory_and_is_lazy(words, features, tmp_path):
 def test_bad_input_is_refused(words, features, call, message):
     with pytest.raises(mx.InputError, match=message):
         call(words, features)
+
+
+def test_full_helmet_has_the_kit_systems_neighbours(words):
+    expected, names = mne.channels.read_ch_adjacency("KIT-208")
+    data = epochs(words[:10])
+    assert data.sensor.values.tolist() == list(names)
+    np.testing.assert_array_equal(adjacency(data).toarray(), (expected + expected.T).toarray() > 0)

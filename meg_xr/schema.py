@@ -54,26 +54,34 @@ VARIABLES = {
     "p_fwe": Variable(_SUBJECT, "maximum statistic over one subject's sensors and times"),
     "cluster": Variable(_SUBJECT, "cluster number, 1 for the heaviest, 0 outside clusters"),
     "p_cluster": Variable(_SUBJECT, "family-wise p-value of the cluster that holds this point, else 1"),
-    "group_statistic": Variable(_GROUP, "`statistic` summed over subjects, in standard deviations of its null"),
+    "group_statistic": Variable(
+        _GROUP, "`statistic` summed over subjects, in standard deviations of its null"
+    ),
     "p_group": Variable(_GROUP, "uncorrected p-value for an effect in these subjects"),
     "p_group_fwe": Variable(_GROUP, "the same by maximum statistic over sensors and times"),
     "group_cluster": Variable(_GROUP, "as `cluster`, for the group"),
     "p_group_cluster": Variable(_GROUP, "as `p_cluster`, for the group"),
-    "curve": Variable("model subject time", "the paper's curve: significant fold-mean R², averaged over sensors"),
+    "curve": Variable(
+        "model subject time", "the paper's curve: significant fold-mean R², averaged over sensors"
+    ),
     "p_curve": Variable("model time", "the paper's t-test of `curve` across subjects, FDR over time"),
     "population_mean": Variable(_GROUP, "mean of `statistic` over subjects"),
     "population_low": Variable(_GROUP, "lower end of its pointwise confidence interval"),
     "population_high": Variable(_GROUP, "upper end of its pointwise confidence interval"),
     "population_t": Variable(_GROUP, "its t-value"),
+    "population_cluster": Variable(_GROUP, "as `cluster`, for `population_t`"),
     "p_population": Variable(_GROUP, "one-sided p-value for an effect in new listeners of these stories"),
     "p_population_corrected": Variable(_GROUP, "the same with the chosen correction"),
     "difference_mean": Variable(_PAIR, "first model's `r2` minus the second's, averaged over subjects"),
     "difference_low": Variable(_PAIR, "lower end of its pointwise confidence interval"),
     "difference_high": Variable(_PAIR, "upper end of its pointwise confidence interval"),
     "difference_t": Variable(_PAIR, "its t-value"),
+    "difference_cluster": Variable(_PAIR, "as `cluster`, for `difference_t`"),
     "p_difference": Variable(_PAIR, "two-sided p-value for a difference in `r2`"),
     "p_difference_corrected": Variable(_PAIR, "the same with the chosen correction"),
-    "p_better": Variable(_PAIR, "corrected p-value that the models differ and the better one itself predicts"),
+    "p_better": Variable(
+        _PAIR, "corrected p-value that the models differ and the better one itself predicts"
+    ),
     "r2_joint": Variable(_BAND, "`r2` of the joint model that holds this feature space"),
     "unique": Variable(_BAND, "`r2` that the joint model loses without this space"),
     "shared": Variable(_BAND, "`r2` of this space alone, minus `unique`"),

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from meg_xr.store import Folder, digest, write_unit
+from meg_xr.store import Folder, digest, open_unit, write_unit
 
 
 class Task:
@@ -98,6 +98,9 @@ class Call:
             self.unit = (folder, task.kind, task.key, {"label": task.label, "inputs": task.inputs})
 
     def __call__(self, *needs: Any) -> Any:
+        # An overlapping run, or a twin under another label, may have finished it since it was planned.
+        if self.unit and (stored := open_unit(*self.unit[:3])) and stored.is_intact():
+            return stored
         start = time.perf_counter()
         value = self.function(*_replace(self.args, _Slot, lambda slot: needs[slot.position]))
         if self.unit is None:

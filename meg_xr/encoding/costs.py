@@ -1,0 +1,60 @@
+"""Bytes that the work needs, from its shape alone. ``meg-xr check`` and the scheduler use the same sums."""
+
+from dataclasses import dataclass
+
+from meg_xr.schema import SENSOR_CHUNK
+
+_FEWEST_TARGETS = 32
+_GPU_BYTES = 3e9  # leaves room for CUDA itself on a 4 GB card
+
+
+@dataclass(frozen=True)
+class Shape:
+    words: int
+    features: int
+    folds: int
+    times: int
+    weightings: int = 1
+
+    @property
+    def _columns(self) -> int:
+        return min(self.words, self.features) + 1
+
+    @property
+    def design(self) -> float:
+        """Standardising or whitening the features, with its copies, in float64."""
+        return 8 * (2.5 * self.words * self.features + 12 * self._columns**2)
+
+    @property
+    def plan(self) -> float:
+        """The decompositions that a fit holds, at float64."""
+        groups = min(self.folds, 6)
+        matrices = 2 * self.folds + 3 * max(groups * (groups - 1) / 2, 3)
+        return 4 * self.words * self._columns + 8 * self.weightings * matrices * self._columns**2
+
+    @property
+    def reading(self) -> float:
+        """One stored chunk of sensors."""
+        return 4 * self.words * SENSOR_CHUNK * self.times
+
+    @property
+    def per_target(self) -> float:
+        return 4 * 4 * self.words + 8 * 14 * self._columns + 8 * 10 * self.folds
+
+    @property
+    def least(self) -> float:
+        """The smallest memory in which a fit can run."""
+        return max(self.design, self.plan + self.reading + _FEWEST_TARGETS * self.per_target)
+
+    def batch(self, memory: float, device: str) -> int:
+        """How many targets to take at once."""
+        room = memory - self.plan - self.reading
+        if device != "cpu":
+            room = min(room, _GPU_BYTES - self.plan)
+        # Half, because a worker also holds values that wait for other tasks.
+        return max(_FEWEST_TARGETS, int(room / 2 / self.per_target))
+
+    def null(self, sensors: int, pairs: int, subjects: int) -> float:
+        """The smallest memory for a sign-flip null, which holds Q for all targets, and the group's sum."""
+        products = 4 * sensors * self.times * pairs * (1 if subjects == 1 else 3)
+        return max(self.design, products + 4 * self.words * self._columns + self.reading + 150e6)

@@ -1,0 +1,160 @@
+"""Feature spaces joined to the epochs by label, and the coordinates that describe them."""
+
+import numbers
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from meg_xr.encoding.responses import Subject
+from meg_xr.errors import InputError
+from meg_xr.scheduling import Parcel, ship
+from meg_xr.schema import MODEL_COORDS, check_dims, text
+from meg_xr.store import Location, digest
+
+MAX_FEATURES = 100_000
+
+Features = xr.DataArray | Mapping[str, xr.DataArray]
+Components = int | Mapping[str, int] | None
+Labelled = TypeVar("Labelled", xr.Dataset, xr.DataArray)
+
+
+@dataclass
+class Rows:
+    """The features of one subject's rows."""
+
+    table: Parcel
+    index: np.ndarray
+    content: str
+
+    def load(self) -> np.ndarray:
+        return self.table.load()[self.index]
+
+
+@dataclass
+class Model:
+    name: str
+    n_features: int
+    rows: dict[str, Rows]  # by subject
+    bands: np.ndarray | None = None  # each feature's band, numbered in order of appearance
+    components: int | None = None
+    attrs: dict[Hashable, Any] = field(default_factory=dict)
+
+
+def named(features: Features) -> dict[str, xr.DataArray]:
+    if isinstance(features, xr.DataArray):
+        return {str(features.name or "features"): features}
+    if not isinstance(features, Mapping) or not features:
+        raise InputError(
+            "features must be a DataArray, or a dict of them by model name with at least one entry."
+        )
+    return {str(name): array for name, array in features.items()}
+
+
+def _positions(name: str, features: xr.DataArray, words: xr.Dataset, needed: np.ndarray) -> np.ndarray:
+    """Where each of the epochs' words is in the features."""
+    positions = features.indexes["word"].get_indexer(words.indexes["word"])
+    texts = text(words.text.values) if "text" in words.coords else None
+    if len(lacking := needed[positions[needed] < 0]):
+        first = f"{words.word.values[lacking[0]]}" + ("" if texts is None else f', "{texts[lacking[0]]}"')
+        raise InputError(
+            f"Features {name!r} lack {len(lacking)} of the epochs' words (first: {first}). Compute them from "
+            "the same word table, or select those words from the epochs."
+        )
+    if texts is not None and "text" in features.coords and features.text.dims == ("word",):
+        theirs = text(features.text.values)[positions]
+        if len(other := needed[theirs[needed] != texts[needed]]):
+            raise InputError(
+                f"Features {name!r} and the epochs disagree on {len(other)} words (first: "
+                f'{words.word.values[other[0]]} is "{theirs[other[0]]}" in the features and "{texts[other[0]]}" '
+                "in the epochs). Compute both from the same word table."
+            )
+    return positions
+
+
+def join(name: str, features: Any, words: xr.Dataset, subjects: list[Subject], out: Location | None) -> Model:
+    """Match ``features`` to every subject's rows. Words that nobody has may be absent or NaN."""
+    check_dims(features, f"Features {name!r}", ("word", "feature"), ("subject",))
+    if features.sizes["feature"] > MAX_FEATURES:
+        raise InputError(
+            f"Features {name!r} have {features.sizes['feature']:,} columns; the limit is {MAX_FEATURES:,}."
+        )
+    positions = _positions(name, features, words, np.unique(np.concatenate([one.words for one in subjects])))
+    features = features.transpose(..., "word", "feature")
+    tables = [(features.data, subjects)]
+    if "subject" in features.dims:
+        theirs = list(text(features.subject.values))
+        if lacking := [one.label for one in subjects if one.label not in theirs]:
+            raise InputError(f"Features {name!r} lack subject {lacking[0]}. They have: {', '.join(theirs)}.")
+        tables = [(features.data[theirs.index(one.label)], [one]) for one in subjects]
+    rows = {}
+    for table, users in tables:
+        values = Parcel(table).load()
+        parcel = Parcel(ship(table, out, f"features {name}"))
+        seen: dict[bytes, Rows] = {}
+        for subject in users:
+            index = positions[subject.words]
+            if index.tobytes() not in seen:
+                used = values[index]
+                if not np.isfinite(used).all():
+                    row, column = np.argwhere(~np.isfinite(used))[0]
+                    raise InputError(
+                        f"Features {name!r} hold {used[row, column]} at word {features.word.values[index[row]]}, "
+                        f"feature {features.feature.values[column]}. Give it a value, or drop that word from the epochs."
+                    )
+                seen[index.tobytes()] = Rows(parcel, index, digest(used))
+            rows[subject.label] = seen[index.tobytes()]
+    bands = (
+        pd.factorize(text(features.band.values))[0]
+        if "band" in features.coords and features.band.ndim
+        else None
+    )
+    bands = bands if bands is not None and bands.max() else None
+    return Model(name, features.sizes["feature"], rows, bands, attrs=features.attrs)
+
+
+def reduce_models(models: list[Model], components: Components) -> None:
+    names = [model.name for model in models]
+    wanted = components if isinstance(components, Mapping) else dict.fromkeys(names, components)
+    for name, count in wanted.items():
+        if name not in names:
+            raise InputError(
+                f"components names {name!r}, which is not a model. The models are: {', '.join(names)}."
+            )
+        if count is not None and (not isinstance(count, numbers.Integral) or count < 1):
+            raise InputError(f"components must be a positive whole number, not {count!r}.")
+        model = models[names.index(name)]
+        if count is not None and model.bands is not None:
+            raise InputError(f"components cannot reduce {name!r}, which has a penalty per band.")
+        model.components = None if count is None else int(count)
+
+
+def model_coords(models: list[Model]) -> dict[Hashable, Any]:
+    """``model``, and a coordinate on it for each descriptor that some model has."""
+    coords: dict[Hashable, Any] = {"model": text(model.name for model in models)}
+    described = [model.attrs | {"components": model.components} for model in models]
+    for name, blank in (MODEL_COORDS | {"components": np.nan}).items():
+        kind = str if blank == "" else numbers.Real
+        if any(isinstance(attrs.get(name), kind) for attrs in described):
+            values = [attrs[name] if isinstance(attrs.get(name), kind) else blank for attrs in described]
+            coords[name] = ("model", text(values) if blank == "" else np.array(values, float))
+    return coords
+
+
+def select(results: Labelled, **wanted: Any) -> Labelled:
+    """The models whose coordinates have all of these values, such as ``direction="past", context=[1, 5]``.
+
+    xarray's ``sel`` takes only one such coordinate at a time.
+    """
+    keep = np.ones(results.sizes["model"], bool)
+    for name, values in wanted.items():
+        if name not in results.coords or results[name].dims != ("model",):
+            known = [str(name) for name, coord in results.coords.items() if coord.dims == ("model",)]
+            raise InputError(f"{name!r} does not describe these models. Select by: {', '.join(known)}.")
+        keep &= pd.Index(results[name].values.tolist()).isin(np.atleast_1d(values).tolist())
+    if not keep.any():
+        raise InputError(f"No model has {wanted}.")
+    return results.isel(model=np.flatnonzero(keep))

@@ -1,0 +1,87 @@
+"""Sensor adjacency for cluster tests, and the table of the clusters found."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import sparse
+
+from meg_xr.errors import InputError
+from meg_xr.kernels.clusters import Clustering
+
+# The variables with each test's cluster numbers, statistic and p-value.
+_TESTS = {
+    "subject": ("cluster", "statistic", "p_cluster"),
+    "group": ("group_cluster", "group_statistic", "p_group_cluster"),
+    "population": ("population_cluster", "population_t", "p_population_corrected"),
+    "difference": ("difference_cluster", "difference_t", "p_difference_corrected"),
+}
+_COLUMNS = (
+    "test model subject cluster p mass n_points n_sensors tmin tmax peak_sensor peak_time peak_statistic"
+)
+
+
+def make_clustering(labels: xr.DataArray, adjacency: Any, threshold: float) -> Clustering:
+    """``labels`` is anything with the data's sensors and times. By default the adjacency is MNE's."""
+    n_sensors = labels.sizes["sensor"]
+    if not threshold > 0:
+        raise InputError(f"cluster_threshold must be above zero, not {threshold!r}.")
+    if adjacency is None and n_sensors > 1:
+        from meg_xr.io import sensors
+
+        adjacency = sensors.adjacency(labels)
+    matrix = sparse.csr_array((1, 1) if adjacency is None else adjacency, dtype=float)
+    if matrix.shape != (n_sensors, n_sensors):
+        raise InputError(
+            f"adjacency must be {n_sensors} x {n_sensors}, in the sensors' order, not {matrix.shape}."
+        )
+    matrix.eliminate_zeros()
+    return Clustering.over(matrix, labels.sizes["time"], float(threshold))
+
+
+def _describe(one: xr.Dataset, names: tuple[str, str, str], max_p: float) -> Iterator[dict[str, Any]]:
+    numbers, statistic, p = (one[name].transpose("sensor", "time").values for name in names)
+    for number in np.unique(numbers[(numbers > 0) & (p <= max_p)]):
+        sensors, times = np.nonzero(numbers == number)
+        values = statistic[sensors, times]
+        peak = np.abs(values).argmax()
+        yield {
+            "cluster": int(number),
+            "p": p[sensors[0], times[0]],
+            "mass": values.sum(dtype=float),
+            "n_points": len(values),
+            "n_sensors": len(set(sensors)),
+            "tmin": one.time.values[times.min()],
+            "tmax": one.time.values[times.max()],
+            "peak_sensor": one.sensor.values[sensors[peak]],
+            "peak_time": one.time.values[times[peak]],
+            "peak_statistic": values[peak],
+        }
+
+
+def cluster_table(results: xr.Dataset, *, max_p: float = 0.05) -> pd.DataFrame:
+    """A row for each cluster with ``p <= max_p``, from any cluster test in ``results``.
+
+    A significant cluster shows that there is an effect. Its edges in time and space are not themselves tested.
+    """
+    rows = []
+    for test, names in _TESTS.items():
+        if names[0] not in results:
+            continue
+        part = results[list(names)]
+        dims = [dim for dim in ("model", "comparison", "subject") if dim in part[names[0]].dims]
+        for index in np.ndindex(*(part.sizes[dim] for dim in dims)):
+            one = part.isel(dict(zip(dims, index, strict=True)))
+            label = {
+                dim: one[dim].item() if dim in one.coords else ""
+                for dim in ("model", "comparison", "subject")
+            }
+            about = {
+                "test": test,
+                "model": label["comparison"] or label["model"],
+                "subject": label["subject"],
+            }
+            rows += [about | row for row in _describe(one, names, max_p)]
+    return pd.DataFrame(rows, columns=_COLUMNS.split())

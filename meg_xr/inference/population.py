@@ -1,0 +1,182 @@
+"""Claims about new listeners: flip the signs of whole subjects."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import xarray as xr
+from scipy import stats
+
+from meg_xr.errors import InputError
+from meg_xr.inference import draws
+from meg_xr.inference.clusters import make_clustering
+from meg_xr.inference.fdr import benjamini_hochberg
+from meg_xr.kernels.tally import Tally, draws_per_batch, p_values
+from meg_xr.schema import check_dims, coords_on, labelled, text
+
+Correction = Literal["fdr", "max", "cluster"]
+_MAP = ("subject", "sensor", "time")
+
+
+@dataclass
+class _Settings:
+    correction: Correction
+    n_permutations: int
+    seed: int
+    confidence: float
+    cluster_threshold: float | None
+    adjacency: Any
+
+    def __post_init__(self) -> None:
+        draws.check_draws(self.n_permutations, self.seed)
+        if self.correction not in ("fdr", "max", "cluster"):
+            raise InputError(f"correction must be 'fdr', 'max' or 'cluster', not {self.correction!r}.")
+        if not 0 < self.confidence < 1:
+            raise InputError(f"confidence must be between 0 and 1, not {self.confidence!r}.")
+
+    def n_draws(self, n_subjects: int) -> int:
+        """Besides the data as observed."""
+        return int(min(2**n_subjects - 1, self.n_permutations))
+
+    def signs(self, n_subjects: int) -> Iterator[np.ndarray]:
+        """Every flip where the subjects are few, and otherwise random ones."""
+        n_draws = self.n_draws(n_subjects)
+        for numbers in draws.ranges(n_draws, draws.SIGN_RANGE):
+            if n_draws == 2**n_subjects - 1:
+                yield 1.0 - 2 * (np.array(numbers)[:, None] + 1 >> np.arange(n_subjects) & 1)
+            else:
+                yield draws.signs(self.seed, numbers, n_subjects)
+
+    def record(self, maps: xr.DataArray, two_sided: bool) -> str:
+        n_subjects = maps.sizes["subject"]
+        n_draws = self.n_draws(n_subjects)
+        n_tests = maps.sizes["sensor"] * maps.sizes["time"] if self.correction == "fdr" else 1
+        smallest = max(1 / (1 + n_draws), (1 + two_sided) / 2**n_subjects)
+        few = n_draws == 2**n_subjects - 1
+        draws.warn_if_too_few(
+            smallest, n_tests, f"{n_subjects} subjects are too few." if few else "Use more permutations."
+        )
+        return json.dumps(
+            {"correction": self.correction, "n_permutations": n_draws + few, "confidence": self.confidence}
+        )
+
+
+def _one_sample(maps: xr.DataArray, settings: _Settings, two_sided: bool) -> dict[str, np.ndarray]:
+    """Test one (subject, sensor, time) array against zero. A target needs two subjects."""
+    n_subjects = maps.sizes["subject"]
+    if n_subjects < 2:
+        raise InputError("A test across subjects needs at least two of them.")
+    values = maps.transpose(*_MAP).values.astype(float).reshape(n_subjects, -1)
+    counts = np.isfinite(values).sum(axis=0).astype(float)
+    counts[counts < 2] = np.nan
+    values = np.where(np.isfinite(values), values, 0)
+    size = np.sqrt((values**2).sum(axis=0) / counts)
+    scaled = values / (counts * np.where(size > 0, size, 1))
+
+    def t_values(signs: np.ndarray) -> np.ndarray:
+        mean = signs @ scaled  # in units of the root mean square, which no flip changes
+        return mean * np.sqrt((counts - 1) / np.maximum(1 - mean**2, 1e-12))
+
+    clustering = None
+    if settings.correction == "cluster":
+        usual = stats.t.isf(draws.LEVEL / (1 + two_sided), n_subjects - 1)
+        threshold = usual if settings.cluster_threshold is None else settings.cluster_threshold
+        clustering = make_clustering(maps, settings.adjacency, threshold)
+    observed = t_values(np.ones(n_subjects))
+    tally = Tally(observed, clustering, two_sided)
+    step = draws_per_batch(4 * len(observed))
+    for signs in settings.signs(n_subjects):
+        for start in range(0, len(signs), step):
+            tally.add(t_values(signs[start : start + step]))
+    p, p_max, p_cluster = p_values(tally.counts, settings.n_draws(n_subjects), observed)
+    mean = values.sum(axis=0) / counts
+    error = np.sqrt(np.maximum(size**2 - mean**2, 0) / (counts - 1))
+    margin = error * stats.t.isf((1 - settings.confidence) / 2, counts - 1)
+    corrected = {"fdr": benjamini_hochberg(p), "max": p_max, "cluster": p_cluster}[settings.correction]
+    found = {"{}_mean": mean, "{}_low": mean - margin, "{}_high": mean + margin, "{}_t": observed}
+    found |= {"p_{}": p, "p_{}_corrected": corrected} | (
+        {"{}_cluster": tally.clusters * 1.0} if clustering else {}
+    )
+    return {name: flat.reshape(maps.sizes["sensor"], -1) for name, flat in found.items()}
+
+
+def _variable(results: Any, name: str, source: str) -> xr.DataArray:
+    if not isinstance(results, xr.Dataset) or name not in results:
+        raise InputError(f"This test needs {name!r}, from {source}.")
+    array = results[name] if "model" in results[name].dims else results[name].expand_dims("model")
+    check_dims(array, f"The values of {name!r}", ("model", *_MAP))
+    return array
+
+
+def population_test(
+    tests: xr.Dataset,
+    *,
+    correction: Correction = "max",
+    n_permutations: int = 5000,
+    seed: int = 0,
+    confidence: float = 0.95,
+    cluster_threshold: float | None = None,
+    adjacency: Any = None,
+) -> xr.Dataset:
+    """Would each model predict in new listeners of these stories? One-sided, on the subjects' ``statistic``.
+
+    ``tests`` comes from ``permutation_test``. ``correction`` is over one model's sensors and times. All
+    flips are enumerated if there are at most ``n_permutations``. ``cluster_threshold`` is a t-value, by
+    default that of p = 0.05.
+    """
+    settings = _Settings(correction, n_permutations, seed, confidence, cluster_threshold, adjacency)
+    statistic = _variable(tests, "statistic", "permutation_test with null='sign-flip'")
+    found = [
+        _one_sample(statistic.isel(model=number), settings, False)
+        for number in range(statistic.sizes["model"])
+    ]
+    values = {name.format("population"): np.stack([one[name] for one in found]) for name in found[0]}
+    result = labelled(values, coords_on(statistic, "model", "sensor", "time"))
+    return result.assign_attrs(tests.attrs | {"population": settings.record(statistic, False)})
+
+
+def compare_models(
+    scores: xr.Dataset,
+    tests: xr.Dataset,
+    first: str,
+    second: str,
+    *,
+    correction: Correction = "max",
+    n_permutations: int = 5000,
+    seed: int = 0,
+    confidence: float = 0.95,
+    cluster_threshold: float | None = None,
+    adjacency: Any = None,
+) -> xr.Dataset:
+    """Do two models differ in ``r2``? Paired across subjects, two-sided; keywords as in ``population_test``.
+
+    Two useless models can differ, because their null scores do. So report ``p_better``: the larger of the
+    corrected p-values for the difference and for the better model's own effect.
+    """
+    settings = _Settings(correction, n_permutations, seed, confidence, cluster_threshold, adjacency)
+    r2 = _variable(scores, "r2", "encode")
+    statistic = _variable(tests, "statistic", "permutation_test with null='sign-flip'")
+    known = [name for name in r2.model.values if name in statistic.indexes["model"]]
+    if first == second or not {first, second} <= set(known):
+        raise InputError(
+            f"Cannot compare {first!r} with {second!r}. Name two of: {', '.join(map(str, known))}."
+        )
+    if not all(np.array_equal(r2[dim], statistic[dim]) for dim in _MAP):
+        raise InputError("scores and tests must have the same subjects, sensors and times.")
+    difference = r2.sel(model=first, drop=True).astype(float) - r2.sel(model=second, drop=True)
+    values = {name.format("difference"): one for name, one in _one_sample(difference, settings, True).items()}
+    own = [
+        _one_sample(statistic.sel(model=name), settings, False)["p_{}_corrected"] for name in (first, second)
+    ]
+    values["p_better"] = np.maximum(
+        values["p_difference_corrected"], np.where(values["difference_mean"] > 0, *own)
+    )
+    coords = coords_on(r2, "sensor", "time") | {
+        "comparison": text([f"{first} - {second}"]),
+        "first_model": ("comparison", text([first])),
+        "second_model": ("comparison", text([second])),
+    }
+    result = labelled({name: one[None] for name, one in values.items()}, coords)
+    return result.assign_attrs(scores.attrs | {"comparison": settings.record(r2, True)})

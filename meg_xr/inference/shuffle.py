@@ -1,0 +1,124 @@
+"""The test of Oota et al. 2023: shuffled predictions, and curves masked by significance."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy import stats
+
+from meg_xr.encoding.fit import fit_units
+from meg_xr.encoding.folds import story_numbers
+from meg_xr.encoding.outputs import stored_choice
+from meg_xr.encoding.plans import Planner, batches
+from meg_xr.encoding.responses import Block
+from meg_xr.errors import InputError
+from meg_xr.inference import draws
+from meg_xr.inference.fdr import benjamini_hochberg
+from meg_xr.kernels import ridge
+from meg_xr.kernels.arrays import column_dots, to_numpy
+from meg_xr.kernels.decompose import Plan
+from meg_xr.kernels.shuffle import BLOCK_WORDS, count_exceedances
+from meg_xr.kernels.sums import as_rows
+from meg_xr.kernels.tally import p_values
+from meg_xr.scheduling import Unit, run, task_memory
+from meg_xr.schema import coords_on, labelled
+from meg_xr.store import Location, Output, Result
+
+# Share of null targets with p at or below each level: the first row of docs/error-rates.md.
+SHUFFLE_FALSE_POSITIVE_RATES = {0.05: 0.039, 0.01: 0.015, 0.001: 0.0034}
+
+
+def _shuffle(
+    plan: Plan,
+    fit: Result,
+    block: Block,
+    parts: np.ndarray,
+    seed: int,
+    numbers: range,
+    batch: int,
+    device: str,
+) -> Output:
+    """``parts`` numbers each row's story within its fold; blocks move only within a part."""
+    stories, orders = [], []
+    for part in np.unique(parts):
+        rows = np.flatnonzero(parts == part)
+        if (n_blocks := len(rows) // BLOCK_WORDS) > 1:
+            stories.append(rows[: n_blocks * BLOCK_WORDS])  # a short last block stays in place
+            orders.append(draws.orders(seed, numbers, int(part), n_blocks))
+    if not stories:
+        raise InputError(f"The shuffle needs a story with {2 * BLOCK_WORDS} words in one fold.")
+    choice, counts = stored_choice(fit), np.empty(block.n_targets, np.float32)
+    for on_device, targets, cross, _, scale in batches(plan, block, batch, device):
+        predicted = to_numpy(ridge.predict(on_device, cross, choice[:, targets]))
+        responses = to_numpy(cross.right)
+        # The score is the mean of the folds' R², so each fold's products count against its own variance.
+        for fold in plan.outer[0]:
+            rows = as_rows(fold.test)
+            responses[rows] -= responses[rows].mean(axis=0)
+            predicted[rows] -= predicted[rows].mean(axis=0)
+            squares = column_dots(responses[rows], responses[rows])
+            responses[rows] /= np.where(squares > 0, squares, np.inf)
+        pair = (array.astype(np.float32, copy=False) for array in (responses, predicted))
+        counts[targets] = np.where(np.isnan(scale), np.nan, count_exceedances(*pair, stories, orders, device))
+    return Output({"counts": counts})
+
+
+def shuffle_test(planner: Planner, n_draws: int, seed: int, out: Location | None) -> np.ndarray:
+    """Uncorrected p-values, (model, subject, sensor, time)."""
+    problem, memory = planner.problem, task_memory()
+    if problem.epochs.sizes["session"] > 1:
+        raise InputError("null='shuffle' takes one session. Select one, or average them.")
+    parts = problem.folds.of_word + len(problem.folds.labels) * story_numbers(problem.words)
+    work: list[tuple[Any, Unit]] = []
+    for fitting, block, fit in fit_units(planner):
+        own, batch = parts[fitting.subject.words], fitting.shape.batch(memory, problem.device)
+        for numbers in draws.ranges(n_draws, draws.SHUFFLE_RANGE):
+            unit = Unit(
+                *(
+                    _shuffle,
+                    planner.plan(fitting, search=False),
+                    fit,
+                    block,
+                    own,
+                    seed,
+                    numbers,
+                    batch,
+                    problem.device,
+                ),
+                kind="shuffle",
+                label=f"{fitting.label(block)}, {draws.describe(numbers)}",
+                inputs={
+                    "fit": fit.key,
+                    "stories": own,
+                    "seed": seed,
+                    "draws": [numbers.start, numbers.stop],
+                    "version": 1,
+                },
+                memory=fitting.shape.least + 2 * len(numbers) * len(own),
+            )
+            work.append(((*fitting.index, block.sensors), unit))
+    results = run([unit for _, unit in work], out)
+    counts = np.zeros(problem.shape)
+    for place, unit in work:
+        counts[place] += results[unit].read("counts").reshape(-1, problem.shape[3])
+    return p_values(counts, n_draws, counts)
+
+
+def masked_curves(scores: xr.Dataset, tests: xr.Dataset, *, level: float = 0.05) -> xr.Dataset:
+    """The paper's curves and their t-tests, for reproducing its figures.
+
+    ``curve`` is the fold-mean R², set to zero where ``p_fdr`` exceeds ``level``, averaged over sensors.
+    Masking selects on the score, so ``p_curve`` has no valid error rate; ``population_test`` has.
+    """
+    score = scores.r2_fold.mean("fold")
+    curve = score.where((tests.p_fdr <= level) | score.isnull(), 0).mean("sensor")
+    values = curve.transpose("model", "subject", "time").values.astype(float)
+    p = np.full((values.shape[0], values.shape[2]), np.nan)
+    if (n_subjects := values.shape[1]) > 1:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            t = values.mean(axis=1) / (values.std(axis=1, ddof=1) / np.sqrt(n_subjects))
+        # Where nothing survives the mask in any subject, t is 0 / 0.
+        p = np.stack(
+            [benjamini_hochberg(2 * stats.t.sf(np.abs(row), n_subjects - 1)) for row in np.nan_to_num(t)]
+        )
+    return labelled({"curve": values, "p_curve": p}, coords_on(curve, "model", "subject", "time"))

@@ -10,7 +10,10 @@ from .encoding import partition_variance as partition_variance
 from .encoding import predictions as predictions
 from .encoding import select as select
 from .encoding import weights as weights
+from .epochs.arrays import from_array as from_array
 from .epochs.making import make_epochs as make_epochs
+from .epochs.metadata import to_words as to_words
+from .epochs.mne_epochs import from_mne as from_mne
 from .errors import AnalysisWarning as AnalysisWarning
 from .inference import cluster_table as cluster_table
 from .inference import compare_models as compare_models
@@ -20,4 +23,8 @@ from .inference import permutation_test as permutation_test
 from .inference import population_test as population_test
 from .inference import share_of_ceiling as share_of_ceiling
 from .io.bids import Recording as Recording
+from .io.export import to_csv as to_csv
+from .io.export import to_evoked as to_evoked
+from .io.export import to_netcdf as to_netcdf
+from .io.picking import pick_sensors as pick_sensors
 from .io.words import read_words as read_words

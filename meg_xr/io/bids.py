@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -61,6 +61,10 @@ class Entry:
             if found:
                 return max(sorted(found), key=lambda path: len(entities(path)))
         return None
+
+    def without_words(self) -> "Entry":
+        """All that a worker needs to open the signal."""
+        return replace(self, words=None)
 
     def _applies(self, path: Path, ending: str) -> bool:
         named = path.name.rpartition("_")[2] == ending and not path.name.startswith(".")

@@ -106,6 +106,13 @@ def _common_runs(a: Sequence[str], b: Sequence[str], *, fine: bool = False) -> I
                 yield a0 + i, b0 + j, size
 
 
+def align_to(words: pd.DataFrame, table: pd.DataFrame) -> np.ndarray | None:
+    """Each row of ``table``'s place in ``words`` (-1 if it has none), or None if they are different texts."""
+    story = _Story("", None)
+    story.append(Passage("", words, None, named=True))
+    return story.match(Passage("", table, None, named=True))
+
+
 def label_passages(passages: list[Passage]) -> pd.DataFrame:
     """Label every passage's words, and return each word of the stimulus once.
 

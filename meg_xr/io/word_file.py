@@ -23,12 +23,15 @@ STORY = ("story", "story_id", "section", "chapter", "passage")
 PAUSES = re.compile(
     r"|#|n/a|sp|sil|spn|SIL|(?i:[<{\[(](?:sil|sp|sl|p:?|eps|pause|silence|ns|br|lg|\*)[>}\])])"
 )
+# The column that repeats the index, because MNE's metadata and most files keep only columns.
+LABEL = "word_label"
 UNITS = {"s": "s", "sec": "s", "seconds": "s", "ms": "ms", "msec": "ms", "milliseconds": "ms"}
 UNITS |= {"sample": "samples", "samples": "samples"}
 
 _UNIT_IN_NAME = re.compile(rf"(.+?)[\s_(\[]+({'|'.join(UNITS)})[)\]]?", re.I)
 _BAD_SPAN = re.compile(r"(?i:bad)[_ ].*")
 _OTHER_KIND = re.compile(r"'kind': '(?!word')")
+_LABEL = re.compile(r".+/\d{4,}")
 _RESERVED = ("word", "text", "onset", "story", "duration")
 
 
@@ -90,7 +93,7 @@ def _interpret(cells: pd.DataFrame, source: str, reading: Reading, sfreq: float 
     if all(name == name.upper() for name in cells):
         cells = cells.rename(columns=str.lower)
     spans = _bad_spans(cells, source, reading)
-    cells = _unpack_literals(cells, source)
+    cells = with_label_column(_unpack_literals(cells, source))
     text = _column(cells, source, "text", reading.text, TEXT)
     onset = _column(cells, source, "onset", reading.onset, ONSET)
     story = _column(cells, source, "story", reading.story, STORY)
@@ -106,6 +109,20 @@ def _interpret(cells: pd.DataFrame, source: str, reading: Reading, sfreq: float 
     for name in typed.columns.drop([text, onset, story, _find(typed, DURATION)], errors="ignore"):
         table[f"source_{name}" if name in _RESERVED else name] = typed[name]
     return WordFile(pd.DataFrame(table).reset_index(drop=True), spans)
+
+
+def with_label_column(table: pd.DataFrame) -> pd.DataFrame:
+    """In a word table that was saved with its index, the column "word" holds labels and not the words."""
+    if "word" in table and "text" in table and all(_LABEL.fullmatch(str(value)) for value in table["word"]):
+        return table.drop(columns=LABEL, errors="ignore").rename(columns={"word": LABEL})
+    return table
+
+
+def keeps_labels(table: pd.DataFrame) -> bool:
+    """Whether the table still has the labels that ``read_words`` gave it, under the same stories."""
+    if LABEL not in table or "story" not in table or not table[LABEL].is_unique:
+        return False
+    return [str(label).rpartition("/")[0] for label in table[LABEL].tolist()] == table["story"].tolist()
 
 
 def _has_values(column: pd.Series) -> bool:

@@ -13,9 +13,10 @@ import pandas as pd
 from meg_xr.errors import InputError
 from meg_xr.io.aligners import as_cell
 from meg_xr.io.bids import Entry, Recording, find_entries, read_sidecar, select, story_name
+from meg_xr.io.raw import open_raw
 from meg_xr.io.stimulus import Passage, label_passages
 from meg_xr.io.tables import find_column
-from meg_xr.io.word_file import NoWords, Reading, read_word_file
+from meg_xr.io.word_file import LABEL, NoWords, Reading, keeps_labels, read_word_file
 from meg_xr.schema import check_words
 
 OnError = Callable[[str, Exception], None] | None
@@ -68,6 +69,7 @@ def read_words(
     Returns
     -------
     A table with ``text``, ``onset`` (s), ``story``, ``duration`` where known, and the source's other columns.
+    ``word_label`` repeats the index, so that the labels survive as the metadata of ``mne.Epochs``.
     """
     if sfreq is not None and not sfreq > 0:
         raise InputError(f"sfreq must be a positive rate in Hz, not {sfreq!r}.")
@@ -84,7 +86,8 @@ def read_words(
         kept.update(label for recording in recordings for label in recording.onsets.index.tolist())
     if not kept:
         raise InputError(f"The chosen subjects and tasks of {path} have no word events.")
-    return filter_words(words[words.index.isin(kept)], where)
+    words = filter_words(words[words.index.isin(kept)], where)
+    return words.assign(**{LABEL: words.index})
 
 
 def _entries(source: Any) -> list[Entry]:
@@ -132,7 +135,7 @@ def read_stimulus(
     for i, found in passages.items():
         heard[i].onsets = pd.concat([pd.Series(p.onsets, index=p.labels) for p in found]).dropna()
     spoken = {r.entry.entities.get("task") for r in heard if not isinstance(r.error, NoWords)}
-    return _merge(given), [r for r in heard if r.entry.entities.get("task") in spoken]
+    return merge_labelled(given), [r for r in heard if r.entry.entities.get("task") in spoken]
 
 
 def _read_entry(recording: Heard, reading: Reading, sfreq: float | None) -> pd.DataFrame:
@@ -146,6 +149,8 @@ def _read_entry(recording: Heard, reading: Reading, sfreq: float | None) -> pd.D
         in_samples = "sample" in f"{reading.unit} {reading.onset}".lower()
         read = read_word_file(entry.words, reading, sfreq or (_rate(entry) if in_samples else None))
         table, recording.bad_spans = read.table, read.bad_spans
+        if entry.root is None and keeps_labels(table):
+            table = table.set_index(LABEL).rename_axis("word")
     if entry.story is None or "story" not in table:
         return table
     stories = list(table["story"].astype(str).unique())
@@ -158,9 +163,8 @@ def _rate(entry: Entry) -> float | None:
     stated = read_sidecar(entry.sidecar(f"{entry.datatype}.json")).get("SamplingFrequency")
     if isinstance(stated, int | float) or entry.raw is None:
         return stated
-    from meg_xr.io.raw import open_raw
-
-    return open_raw(entry).info["sfreq"]
+    with open_raw(entry) as raw:
+        return raw.info["sfreq"]
 
 
 def _passages(entry: Entry, table: pd.DataFrame) -> list[Passage]:
@@ -172,7 +176,7 @@ def _passages(entry: Entry, table: pd.DataFrame) -> list[Passage]:
     return [Passage(str(name), rows, listener, True) for name, rows in table.groupby("story", sort=False)]
 
 
-def _merge(tables: list[pd.DataFrame]) -> pd.DataFrame:
+def merge_labelled(tables: list[pd.DataFrame]) -> pd.DataFrame:
     """One table from labelled ones, which must agree on what each label means."""
     words = pd.concat(tables)
     repeated = words.index.duplicated()

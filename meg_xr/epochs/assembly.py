@@ -1,0 +1,251 @@
+"""Join the epochs of many recordings into one labelled array, lazily where they are stored."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import xarray as xr
+from dask.highlevelgraph import HighLevelGraph
+
+from meg_xr.errors import InputError
+from meg_xr.io.bids import natural, select
+from meg_xr.io.word_file import LABEL
+from meg_xr.schema import EPOCH_DIMS, SENSOR_CHUNK, VARIABLES, text
+from meg_xr.store import digest
+
+_TAKEN = {*EPOCH_DIMS, "session", "feature", *(dim for v in VARIABLES.values() for dim in v.dims.split())}
+
+
+@dataclass(eq=False)
+class Part:
+    """One recording's share of the epochs."""
+
+    subject: str
+    session: str
+    story: str
+    file: str
+    sfreq: float
+    labels: list[str]  # of the epochs that were kept, in the order of their data
+    dropped: list[dict[str, str]]  # word, text, reason
+    sensors: pd.DataFrame  # the sensor coordinates, a row per sensor
+    bads: dict[str, str]  # sensor: reason
+
+    def inventory(self) -> dict[str, Any]:
+        return {
+            **{name: getattr(self, name) for name in ("subject", "session", "story", "file", "sfreq")},
+            "n_words": len(self.labels) + len(self.dropped),
+            "n_kept": len(self.labels),
+            "dropped": self.dropped,
+            "bad_sensors": [{"sensor": name, "reason": reason} for name, reason in self.bads.items()],
+        }
+
+
+def sensor_table(coords: dict[str, Any]) -> pd.DataFrame:
+    """``sensor_coords`` as a table indexed by name."""
+    return pd.DataFrame({name: values for name, (_, values) in coords.items()}).set_index("sensor")
+
+
+def session_labels(sessions: Sequence[str], words: Sequence[pd.Index]) -> list[str]:
+    """Each of a subject's recordings' session. Hearing words again in session "1" makes the session "1+2"."""
+    heard: dict[str, set[str]] = {}
+    labels = []
+    for session, index in zip(sessions, words, strict=True):
+        label, count = session or "1", 1
+        while not heard.setdefault(label, set()).isdisjoint(index.tolist()):
+            count += 1
+            label = f"{session or '1'}+{count}"
+        heard[label].update(index.tolist())
+        labels.append(label)
+    return labels
+
+
+def chosen_sessions(labels: Sequence[str], session: Any, subject: str) -> list[str]:
+    """The sessions of one subject that ``session=`` asks for."""
+    known = sorted(set(labels), key=natural)
+    if session in ("mean", "all"):
+        return known
+    return known[:1] if session == "first" else select(known, str(session), f"session of {subject!r}", "ses-")
+
+
+def word_coords(words: pd.DataFrame) -> dict[str, Any]:
+    """A word table as coordinates on ``word``. A column named like a dimension gets the prefix "word_"."""
+    coords = {"word": ("word", text(words.index))}
+    for name, column in words.drop(columns=LABEL, errors="ignore").items():
+        numeric = column.dtype.kind in "fiub" and name not in ("text", "story")
+        values = column.to_numpy() if numeric else text(column.astype(object).where(column.notna(), ""))
+        if numeric and values.dtype == object:
+            values = column.to_numpy(dtype=float, na_value=np.nan)
+        coords[f"word_{name}" if name in _TAKEN else str(name).replace("/", "_")] = ("word", values)
+    return coords
+
+
+def assemble(
+    parts: list[Part],
+    arrays: dict[Part, Any],
+    words: pd.DataFrame,
+    times: np.ndarray,
+    settings: dict[str, Any],
+) -> xr.DataArray:
+    """The epochs, from each part's (word, sensor, time) array. NumPy arrays are taken out of ``arrays``."""
+    heard = {word for part in parts for word in [*part.labels, *(drop["word"] for drop in part.dropped)]}
+    words = words[words.index.isin(heard)]
+    sensors = _all_sensors(parts)
+    subjects = list(dict.fromkeys(part.subject for part in parts))
+    apart = settings["session"] == "all"
+    sessions = sorted({part.session for part in parts}, key=natural) if apart else [""]
+    cells: dict[tuple[int, int], _Cell] = {}
+    for i, subject in enumerate(subjects):
+        own = [part for part in parts if part.subject == subject and part.labels]
+        usable = _usable_sensors(own, sensors.index, subject)
+        for j, session in enumerate(sessions):
+            present = [part for part in own if not apart or part.session == session]
+            cells[i, j] = _Cell(present, words.index, sensors.index, usable)
+    shape = (len(words), len(sensors), len(times), len(subjects), len(sessions))
+    lazy = any(isinstance(array, da.Array) for array in arrays.values())
+    data = _lazy(cells, arrays, shape, apart) if lazy else _eager(cells, arrays, shape, apart)
+    coords = {
+        **word_coords(words),
+        "sensor": text(sensors.index),
+        **{name: ("sensor", np.asarray(column)) for name, column in sensors.items()},
+        "time": times,
+        "subject": text(subjects),
+        **({"session": text(sessions)} if apart else {}),
+    }
+    attrs = {"inventory": json.dumps([p.inventory() for p in parts]), "preprocessing": json.dumps(settings)}
+    dims = (*EPOCH_DIMS, "session")[: data.ndim]
+    return xr.DataArray(data, dims=dims, coords=coords, attrs=attrs, name="epochs")
+
+
+def _all_sensors(parts: list[Part]) -> pd.DataFrame:
+    """Every sensor, in order of appearance, with the first position that is known for it."""
+    stacked = pd.concat([part.sensors for part in parts])
+    kinds = stacked.groupby(level=0, sort=False)["sensor_type"].unique()
+    for name, found in kinds.items():
+        if len(found) > 1:
+            raise InputError(
+                f"The sensor {name!r} is {found[0]} in one recording and {found[1]} in another. "
+                "Give it one type, or two names."
+            )
+    return stacked.groupby(level=0, sort=False).first()
+
+
+def _usable_sensors(parts: list[Part], sensors: pd.Index, subject: str) -> np.ndarray:
+    """Which sensors are there and good in all of a subject's recordings. Notes those that some lack."""
+    usable = np.ones(len(sensors), dtype=bool)
+    had = sensors.isin([name for part in parts for name in part.sensors.index.tolist()])
+    for part in parts:
+        lacking = ~sensors.isin(part.sensors.index)
+        part.bads |= dict.fromkeys(sensors[lacking & had], "not in this recording")
+        usable &= ~lacking & ~sensors.isin(list(part.bads))
+    if not usable.any():
+        raise InputError(
+            f"No sensor is present and good in all recordings of {subject!r}. Check picks and bads."
+        )
+    return usable
+
+
+class _Cell:
+    """Where the parts of one subject and session go."""
+
+    def __init__(self, parts: list[Part], words: pd.Index, sensors: pd.Index, usable: np.ndarray) -> None:
+        self.parts = parts
+        rows = [words.get_indexer(pd.Index(part.labels)) for part in parts]
+        counts = np.bincount(np.concatenate([np.zeros(0, int), *rows]), minlength=len(words))
+        self.rows = [_as_slice(found) for found in rows]
+        # For each sensor of the result, its place in each part; -1 if it is to be NaN.
+        self.columns = [np.where(usable, part.sensors.index.get_indexer(sensors), -1) for part in parts]
+        self.absent = _as_slice(np.flatnonzero(counts == 0))
+        self.counts = counts.astype(np.float32) if counts.max() > 1 else None
+
+
+def _as_slice(index: np.ndarray) -> Any:
+    """A run of indices as a slice, which copies faster and makes a smaller task."""
+    if len(index) and np.array_equal(index, np.arange(index[0], index[0] + len(index))):
+        return slice(int(index[0]), int(index[0]) + len(index))
+    return index.astype(np.int32)
+
+
+@dataclass
+class _Join:
+    """Copies pieces of recordings into one block, averaging the words that several of them hold."""
+
+    shape: tuple[int, ...]
+    moves: list[tuple[Any, Any, Any]]  # per piece: its rows here, its sensors here, those sensors there
+    absent: Any
+    unusable: np.ndarray
+    counts: np.ndarray | None
+
+    def __call__(self, *pieces: np.ndarray) -> np.ndarray:
+        return self.fill(np.empty(self.shape[:3], np.float32), pieces).reshape(self.shape)
+
+    def fill(self, block: np.ndarray, pieces: Sequence[np.ndarray]) -> np.ndarray:
+        if self.counts is not None:
+            block[:] = 0
+        for (rows, here, there), piece in zip(self.moves, pieces, strict=True):
+            both_lists = isinstance(rows, np.ndarray) and isinstance(here, np.ndarray)
+            place = (rows[:, None] if both_lists else rows, here)
+            if self.counts is None:
+                block[place] = piece[:, there]
+            else:
+                block[place] += piece[:, there]
+        if self.counts is not None:
+            block /= np.maximum(self.counts, 1)[:, None, None]
+        block[self.absent] = np.nan
+        block[:, self.unusable] = np.nan
+        return block
+
+
+def _plan(
+    cell: _Cell, sensors: slice, shape: tuple[int, ...], chunk: int
+) -> tuple[_Join, list[tuple[Part, int]]]:
+    """How to make these sensors of a cell, and from which chunks of which parts."""
+    moves, sources = [], []
+    unusable = np.zeros(0, int)
+    for part, rows, columns in zip(cell.parts, cell.rows, cell.columns, strict=True):
+        wanted = columns[sensors]
+        unusable = np.flatnonzero(wanted < 0)
+        for number in np.unique(wanted[wanted >= 0] // chunk).tolist():
+            here = np.flatnonzero(wanted // chunk == number)
+            moves.append((rows, _as_slice(here), _as_slice(wanted[here] % chunk)))
+            sources.append((part, number))
+    return _Join(shape, moves, cell.absent, unusable, cell.counts), sources
+
+
+def _eager(
+    cells: dict[tuple[int, int], _Cell], arrays: dict[Part, Any], shape: tuple[int, ...], apart: bool
+) -> np.ndarray:
+    # A subject's values lie together in memory, as the fit reads them.
+    data = np.empty(shape[3:] + shape[:3], np.float32)
+    for index, cell in cells.items():
+        join, sources = _plan(cell, slice(None), shape, shape[1])
+        join.fill(data[index], [arrays.pop(part) for part, _ in sources])
+    data = data.transpose(2, 3, 4, 0, 1)
+    return data if apart else data[..., 0]
+
+
+def _lazy(
+    cells: dict[tuple[int, int], _Cell], arrays: dict[Part, Any], shape: tuple[int, ...], apart: bool
+) -> da.Array:
+    ones = (1, 1) if apart else (1,)
+    chunks = da.core.normalize_chunks((-1, SENSOR_CHUNK, -1, *ones), shape[: 3 + len(ones)])
+    layout = [
+        [
+            (arrays[part].name, str(rows) if isinstance(rows, slice) else rows, columns)
+            for part, rows, columns in zip(cell.parts, cell.rows, cell.columns, strict=True)
+        ]
+        for cell in cells.values()
+    ]
+    name = f"epochs-{digest(shape, apart, layout)}"
+    graph = {}
+    for index, cell in cells.items():
+        for k, width in enumerate(chunks[1]):
+            sensors = slice(k * SENSOR_CHUNK, (k + 1) * SENSOR_CHUNK)
+            join, sources = _plan(cell, sensors, (shape[0], width, shape[2], *ones), SENSOR_CHUNK)
+            keys = [(arrays[part].name, 0, number, 0) for part, number in sources]
+            graph[name, 0, k, 0, *index[: len(ones)]] = (join, *keys)
+    layers = HighLevelGraph.from_collections(name, graph, dependencies=list(arrays.values()))
+    return da.Array(layers, name, chunks, dtype=np.float32)

@@ -1,0 +1,147 @@
+"""``make_epochs``: from recordings and their words to labelled epochs."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from meg_xr.epochs.assembly import Part, assemble
+from meg_xr.epochs.cutting import cut_epochs
+from meg_xr.epochs.listing import Job, Selection, plan
+from meg_xr.epochs.settings import Preprocessing
+from meg_xr.errors import InputError
+from meg_xr.io.bids import read_sidecar
+from meg_xr.io.word_file import Reading
+from meg_xr.io.words import OnError
+from meg_xr.scheduling import Unit, run
+from meg_xr.store import Folder, Location, file_digest
+
+_VERSION = 1
+
+
+def make_epochs(
+    root: Any,
+    *,
+    subjects: Iterable[str] | str | None = None,
+    session: str = "first",
+    tasks: Iterable[str] | str | None = None,
+    out: Location | None = None,
+    text: str | None = None,
+    onset: str | None = None,
+    story: str | None = None,
+    tier: str | None = None,
+    unit: str | None = None,
+    decimal: str | None = None,
+    where: Mapping[str, str] | None = None,
+    picks: Sequence[str] | str | None = None,
+    bads: Sequence[str] | Mapping[str, Sequence[str]] | None = None,
+    montage: Any = None,
+    l_freq: float | None = 0.5,
+    h_freq: float | None = 30.0,
+    tmin: float = -0.2,
+    tmax: float = 0.6,
+    sfreq: float = 100.0,
+    baseline: tuple[float | None, float | None] | None = None,
+    clip: tuple[float, float] | None = None,
+    on_error: OnError = None,
+) -> xr.DataArray:
+    """Filter recordings and cut an epoch around each word: float32 (word, sensor, time, subject).
+
+    Parameters
+    ----------
+    root
+        A BIDS folder, which is only read, or a list of ``Recording``.
+    subjects, tasks
+        Those to use; by default all that have words.
+    session
+        "first", a label, "mean", or "all", which adds a ``session`` dimension.
+    out
+        A folder or URL. Each recording's epochs are stored there once, and the result is lazy.
+    text, onset, story, tier, unit, decimal, where
+        As in ``read_words``.
+    picks
+        Channel types or names. By default MEG, EEG and intracranial channels, without references.
+    bads
+        Sensors to leave out beside those that the recordings mark: a list, or lists by subject.
+    montage
+        Places electrodes that have no position: the name of one of MNE's montages, or a ``DigMontage``.
+    l_freq, h_freq
+        The edges of MNE's default zero-phase filter, in Hz; None for no edge.
+    tmin, tmax, sfreq
+        The time grid, in seconds from word onset and Hz. It is the same at any recorded rate.
+    baseline
+        The window of that grid whose mean is subtracted from each epoch, such as (-0.2, 0).
+    clip
+        Percentiles at which to clip, such as (5, 95): per recording and sensor type, after the baseline.
+    on_error
+        Called with the subject and the error for a bad recording, in place of raising. That subject is left
+        out, and the others go on.
+
+    Returns
+    -------
+    Epochs in SI units. A subject's missing words and bad sensors are NaN; ``attrs["inventory"]`` says why.
+    """
+    settings = Preprocessing(l_freq, h_freq, tmin, tmax, sfreq, baseline, clip)
+    selection = Selection(subjects, session, tasks, where, picks, bads, montage)
+    if out is not None:
+        Folder.check(out)
+    words, jobs = plan(root, Reading(text, onset, story, tier, unit, decimal), selection, settings, on_error)
+    units = {job.part: _unit(job, settings, out) for job in jobs if job.part.labels}
+    parts, arrays = run_parts([job.part for job in jobs], units, out, on_error)
+    epochs = assemble(parts, arrays, words, settings.times, asdict(settings) | {"session": str(session)})
+    return epochs.assign_attrs(_simulation(jobs[0].entry.root))
+
+
+def _unit(job: Job, settings: Preprocessing, out: Location | None) -> Unit:
+    part = job.part
+    # Without a store nothing is looked up by name, so the signal need not be read twice.
+    content = [file_digest(file, out) if out is not None else str(file) for file in job.header.files]
+    inputs = {
+        "recording": content,
+        "onsets": job.cut.onsets,
+        "sensors": part.sensors[["sensor_type"]],
+        "bads": job.cut.bads,
+        "segments": job.cut.segments,
+        **asdict(settings),
+        "version": _VERSION,
+    }
+    label = Path(part.file).name.rpartition("_")[0].replace("_", " ") if job.entry.root else ""
+    return Unit(
+        cut_epochs,
+        job.entry.without_words(),
+        job.cut,
+        settings,
+        kind="epochs",
+        label=label or f"sub-{part.subject} {Path(part.file).name}",
+        inputs=inputs,
+        memory=job.memory,
+        place={"subject": part.subject, "session": part.session, "story": part.story},
+    )
+
+
+def run_parts(
+    parts: list[Part], units: dict[Part, Unit], out: Location | None, on_error: OnError, *, here: bool = False
+) -> tuple[list[Part], dict[Part, Any]]:
+    """The parts of the subjects whose units all succeed, and their data."""
+    results = run(list(units.values()), out, keep_going=on_error is not None, here=here)
+    failed: dict[str, Exception] = {}
+    for part, unit in units.items():
+        if isinstance(results[unit], Exception):
+            failed.setdefault(part.subject, results[unit])
+    if on_error is not None:
+        for subject, error in failed.items():
+            on_error(subject, error)
+    parts = [part for part in parts if part.subject not in failed]
+    if not parts:
+        raise InputError("No subject is left: each has a recording that cannot be used.")
+    return parts, {part: results[units[part]].lazy("data") for part in parts if part in units}
+
+
+def _simulation(root: Path | None) -> dict[str, str]:
+    generators = read_sidecar(root and root / "dataset_description.json").get("GeneratedBy")
+    for generator in generators if isinstance(generators, list) else []:
+        if isinstance(generator, dict) and generator.get("Name") == "meg_xr.simulate":
+            return {"simulated": str(generator.get("Description") or "Simulated data.")}
+    return {}

@@ -1,0 +1,279 @@
+"""``from_mne``: epochs that were made with MNE, in memory or in -epo.fif files."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import mne
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from meg_xr.epochs.arrays import check_finite, on_grid
+from meg_xr.epochs.assembly import Part, assemble, chosen_sessions, session_labels
+from meg_xr.epochs.header import picked_sensors
+from meg_xr.epochs.listing import bads_by_subject, check_bads
+from meg_xr.epochs.making import run_parts
+from meg_xr.epochs.metadata import label_tables, labels_in, normalise
+from meg_xr.errors import InputError
+from meg_xr.io.bids import entities, story_name
+from meg_xr.io.raw import QUIET, require_fetched
+from meg_xr.io.word_file import PAUSES, Reading
+from meg_xr.io.words import OnError, filter_words
+from meg_xr.scheduling import Unit
+from meg_xr.schema import SENSOR_CHUNK, check_words
+from meg_xr.store import Folder, Location, Output, file_digest
+
+_VERSION = 1
+_BATCH_VALUES = 4_000_000  # read at once, as float64
+
+
+@dataclass(eq=False)
+class _Source:
+    """One Epochs object or file, described without its data."""
+
+    item: Any
+    subject: str
+    session: str
+    name: str
+    info: Any
+    times: np.ndarray
+    table: pd.DataFrame  # a row per epoch; the index counts events, with those that were dropped
+    n_events: int
+
+
+def from_mne(
+    epochs: Any,
+    *,
+    words: pd.DataFrame | None = None,
+    text: str | None = None,
+    onset: str | None = None,
+    story: str | None = None,
+    where: Mapping[str, str] | None = None,
+    session: str = "first",
+    picks: Sequence[str] | str | None = None,
+    bads: Sequence[str] | Mapping[str, Sequence[str]] | None = None,
+    montage: Any = None,
+    out: Location | None = None,
+    on_error: OnError = None,
+) -> xr.DataArray:
+    """Take epochs from MNE as they are, with no further preprocessing.
+
+    Parameters
+    ----------
+    epochs
+        An ``mne.Epochs`` or the path of an -epo.fif file; a list, with one for each subject; or a mapping from
+        subjects to one, or to a list of their runs. BIDS-style file names give subject, session and story.
+    words
+        The table from ``read_words`` whose labels to use. It is needed only if the metadata did not come from
+        it. Epochs without metadata need a row for each event that they were cut at.
+    text, onset, story
+        The columns of the metadata to use, where the usual names do not apply.
+    where, session, picks, bads, montage, out, on_error
+        As in ``make_epochs``. With ``out``, files are converted one by one and the result is lazy.
+    """
+    if words is not None:
+        check_words(words)
+    if out is not None:
+        Folder.check(out)
+    sources = _sources(epochs, Reading(text, onset, story), words is not None, on_error)
+    times = _shared_times(sources)
+    if words is None:
+        words, labels = label_tables([s.table for s in sources], [(s.subject, s.session) for s in sources])
+    else:
+        labels = [labels_in(words, s.table, s.n_events, s.name) for s in sources]
+    words = filter_words(words[[not PAUSES.fullmatch(str(word)) for word in words["text"]]], where)
+    check_bads(bads, [(source.subject, source.info["ch_names"]) for source in sources])
+    named = bads_by_subject(bads, [source.subject for source in sources])
+    units = {}
+    for source, own, label in _in_session(sources, labels, session):
+        rows = np.flatnonzero(own.isin(words.index))
+        if len(rows):
+            sensors = picked_sensors(source.info, picks, montage, source.name)
+            part = _part(source, label, words.loc[own[rows]], sensors, named[source.subject])
+            units[part] = _unit(source, part, rows, out)
+    in_memory = not all(isinstance(source.item, Path) for source in sources)
+    parts, arrays = run_parts(list(units), units, out, on_error, here=in_memory)
+    return assemble(parts, arrays, words, times, _settings(sources[0].info, times, session))
+
+
+def _sources(epochs: Any, reading: Reading, has_words: bool, on_error: OnError) -> list[_Source]:
+    sources = []
+    for subject, runs in _by_subject(epochs).items():
+        try:
+            stories = ["story"] if len(runs) == 1 else [f"run-{i + 1}" for i in range(len(runs))]
+            sources += [
+                _describe(*run, subject, reading, has_words) for run in zip(runs, stories, strict=True)
+            ]
+        except InputError as error:
+            if on_error is None:
+                raise
+            on_error(subject, error)
+    if not sources:
+        raise InputError("There are no epochs to use. Give mne.Epochs or -epo.fif files.")
+    return sources
+
+
+def _by_subject(epochs: Any) -> dict[str, list[Any]]:
+    def listed(items: Any) -> list[Any]:
+        items = list(items) if isinstance(items, list | tuple) else [items]
+        return [Path(i).expanduser().absolute() if isinstance(i, str | PathLike) else i for i in items]
+
+    if isinstance(epochs, Mapping):
+        return {str(subject): listed(runs) for subject, runs in epochs.items()}
+    items = listed(epochs)
+    names = [_entities(item).get("sub") for item in items]
+    found: dict[str, list[Any]] = {}
+    for i, (item, name) in enumerate(zip(items, names, strict=True)):
+        found.setdefault(str(name) if all(names) else f"{i + 1:02d}", []).append(item)
+    return found
+
+
+def _entities(item: Any) -> dict[str, str]:
+    return entities(Path(item.name.replace("-epo.fif", "_epo.fif"))) if isinstance(item, Path) else {}
+
+
+def _open(item: Any) -> Any:
+    """Epochs whose drops are settled, without loading their data or changing the user's object."""
+    if isinstance(item, mne.BaseEpochs):
+        with QUIET, mne.use_log_level("error"):
+            return item if item.preload else item.copy().drop_bad()
+    if not isinstance(item, Path):
+        raise InputError(f"from_mne takes mne.Epochs or paths of -epo.fif files, not {type(item).__name__}.")
+    require_fetched(item)
+    try:
+        with QUIET, mne.use_log_level("error"):
+            return mne.read_epochs(item, preload=False)
+    except Exception as error:  # the reader of a damaged file raises anything
+        raise InputError(
+            f"MNE cannot read {item} as epochs ({error}). Give a whole -epo.fif file."
+        ) from error
+
+
+def _describe(item: Any, story: str, subject: str, reading: Reading, has_words: bool) -> _Source:
+    epochs, found = _open(item), _entities(item)
+    name = str(item) if isinstance(item, Path) else f"The epochs of {subject!r}"
+    if not len(epochs):
+        raise InputError(f"{name}: every epoch has been dropped. See the drop_log.")
+    if epochs.metadata is not None:
+        story = story_name(Path(item.name.replace("-epo.fif", "_epo.fif"))) if "task" in found else story
+        table = normalise(epochs.metadata, reading, f"The metadata of {subject!r}", story)
+    elif has_words:
+        table = pd.DataFrame(index=epochs.selection)
+    else:
+        raise InputError(
+            f"{name}: there is no metadata to say which words these are. Set epochs.metadata to the word "
+            "table, or give it as words=."
+        )
+    table = table.set_axis(epochs.selection)
+    if "onset" not in table:
+        table = table.assign(onset=epochs.events[:, 0] / epochs._raw_sfreq)
+    times = on_grid(epochs.times, epochs.info["sfreq"])
+    kept = item if isinstance(item, Path) else epochs
+    return _Source(kept, subject, found.get("ses", ""), name, epochs.info, times, table, len(epochs.drop_log))
+
+
+def _shared_times(sources: list[_Source]) -> np.ndarray:
+    def span(source: _Source) -> str:
+        return f"{len(source.times)} times from {source.times[0]:g} to {source.times[-1]:g} s"
+
+    first = sources[0]
+    for source in sources:
+        if source.times.shape != first.times.shape or not np.allclose(source.times, first.times, 0, 1e-6):
+            raise InputError(
+                f"{source.name}: {span(source)}, but {first.subject!r} has {span(first)}. "
+                "Crop and resample all epochs alike."
+            )
+    return first.times
+
+
+def _in_session(
+    sources: list[_Source], labels: list[list[str]], session: str
+) -> list[tuple[_Source, pd.Index, str]]:
+    """The sources that ``session=`` asks for, each with its words' labels and its session."""
+    indexes = {source: pd.Index(own) for source, own in zip(sources, labels, strict=True)}
+    found = []
+    for subject in dict.fromkeys(source.subject for source in sources):
+        own = [source for source in sources if source.subject == subject]
+        sessions = session_labels([source.session for source in own], [indexes[source] for source in own])
+        chosen = chosen_sessions(sessions, session, subject)
+        found += [(s, indexes[s], label) for s, label in zip(own, sessions, strict=True) if label in chosen]
+    return found
+
+
+def _part(source: _Source, session: str, words: pd.DataFrame, sensors: pd.DataFrame, bads: list[str]) -> Part:
+    marked = dict.fromkeys(source.info["bads"], "marked bad in the recording")
+    marked |= dict.fromkeys(bads, "named in bads")
+    return Part(
+        source.subject,
+        session,
+        ", ".join(map(str, words["story"].unique())),
+        str(source.item) if isinstance(source.item, Path) else "mne.Epochs",
+        source.info["sfreq"],
+        words.index.tolist(),
+        [],
+        sensors,
+        {name: reason for name, reason in marked.items() if name in sensors.index},
+    )
+
+
+def _unit(source: _Source, part: Part, rows: np.ndarray, out: Location | None) -> Unit:
+    item, sensors, bads = source.item, part.sensors.index.tolist(), sorted(part.bads)
+    content: Any = None
+    if out is not None and isinstance(item, Path):
+        # MNE continues a large name-epo.fif in name-epo-1.fif, or in the next BIDS split.
+        stem = item.name.removesuffix(".fif").split("split-")[0]
+        files = sorted(
+            path for path in item.parent.iterdir() if path.name.startswith(stem) and path.is_file()
+        )
+        content = [file_digest(file, out) for file in files if ".fif" in file.suffixes]
+    elif out is not None:
+        content = item.get_data(copy=False, verbose="error")
+    inputs = {"epochs": content, "rows": rows, "sensors": part.sensors[[]], "bads": bads, "version": _VERSION}
+    size = 4 * len(rows) * (len(sensors) + SENSOR_CHUNK) * len(source.times)
+    return Unit(
+        _convert,
+        *(item, rows, sensors, bads, part.labels, source.name),
+        kind="epochs",
+        label=f"sub-{part.subject} {Path(part.file).name}",
+        inputs=inputs,
+        memory=2.3 * size + 32 * _BATCH_VALUES,
+        place={"subject": part.subject, "session": part.session, "story": part.story},
+    )
+
+
+def _convert(
+    item: Any, rows: np.ndarray, sensors: list[str], bads: list[str], labels: list[str], name: str
+) -> Output:
+    epochs = _open(item) if isinstance(item, Path) else item
+    picks = [epochs.ch_names.index(sensor) for sensor in sensors]
+    data = np.empty((len(rows), len(sensors), len(epochs.times)), np.float32)
+    step = max(1, _BATCH_VALUES // (len(epochs.ch_names) * len(epochs.times)))
+    for start in range(0, len(rows), step):
+        try:
+            with QUIET, mne.use_log_level("error"):
+                batch = epochs.get_data(item=rows[start : start + step])
+        except (ValueError, RuntimeError) as error:
+            raise InputError(f"{name} is cut short or damaged ({error}). Save or copy it again.") from error
+        if np.iscomplexobj(batch):
+            raise InputError(f"{name}: the data are complex. Take their envelope or real part first.")
+        data[start : start + step] = batch[:, picks]
+    data[:, np.isin(sensors, bads)] = np.nan
+    check_finite(data, labels, sensors, name)
+    return Output({"data": data}, chunks={"data": (len(data), SENSOR_CHUNK, data.shape[2])})
+
+
+def _settings(info: Any, times: np.ndarray, session: str) -> dict[str, Any]:
+    return {
+        "l_freq": info["highpass"] or None,
+        "h_freq": info["lowpass"],
+        "tmin": float(times[0]),
+        "tmax": float(times[-1]),
+        "sfreq": info["sfreq"],
+        "baseline": None,
+        "clip": None,
+        "session": str(session),
+        "source": "mne",
+    }

@@ -1,0 +1,189 @@
+"""Scores over time: by feature space, context length, lag and layer."""
+
+from collections.abc import Sequence
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from meg_xr.viz import reading
+from meg_xr.viz.images import colour_scale, draw_image
+from meg_xr.viz.lines import (
+    Line,
+    draw_lines,
+    legend,
+    limits,
+    lines_caption,
+    mean_and_error,
+    model_lines,
+    score_floor,
+)
+from meg_xr.viz.models import Models, choose, family, label, model_table
+from meg_xr.viz.reading import NothingToShow
+from meg_xr.viz.style import COLOURS, GREY, new_figure, short, styled
+
+_SIGNS = {"past": "−", "future": "+"}
+
+
+@styled
+def curves(results: xr.Dataset, *, models: Models = None) -> Figure:
+    """Each feature space's score over time: the paper's Figure 2."""
+    lines = model_lines(results, choose(results, models, limit=7))
+    figure = new_figure(2.9, f"How well each feature space predicts the response. {lines_caption(results)}")
+    axes = figure.subplots()
+    draw_lines(axes, lines, limits((line.values for line in lines), score_floor(results)))
+    axes.set_ylabel(reading.score_label(results))
+    legend(axes)
+    return figure
+
+
+@styled
+def overview(results: xr.Dataset) -> Figure:
+    """Every model's score over time, a row each."""
+    means, marks = reading.scores(results).mean("subject"), reading.marks(results)
+    if len(means) < 2:
+        raise NothingToShow("An overview needs at least two models.")
+    caption = f"Every model's score, averaged over subjects. {reading.marks_caption(results)}"
+    figure = new_figure(max(1.9, 0.8 + 0.15 * len(means)), caption)
+    axes, times = figure.subplots(), 1000 * results["time"].values
+    scale = colour_scale([means], 2 * score_floor(results))
+    draw_image(axes, means.values, times, scale)
+    if marks is not None:
+        rows, columns = np.nonzero(marks.values)
+        axes.plot(times[columns], rows, "o", ms=2.2, mfc="black", mec="white", mew=0.3)
+    names = [short(label(results, model), 48).replace("\n", " ") for model in results["model"].values]
+    axes.set_yticks(range(len(names)), names)
+    figure.colorbar(scale, ax=axes, label=reading.score_label(results).replace(", ", ",\n"))
+    return figure
+
+
+@styled
+def lags(results: xr.Dataset) -> Figure:
+    """A neighbour's vector, and the residual without it, at each position: the paper's Figure 3."""
+    table = model_table(results).query("kind in ['contextual', 'residual']")
+    table = table.assign(distance=table["removed_context"].where(table["kind"] == "residual", table["lag"]))
+    sizes = table.assign(moved=table["distance"] > 0).groupby("context")["moved"].transform("sum")
+    vary = ["direction", "kind", "distance", "lag"]
+    table, shared = family(table[sizes > 0], vary, "lagged or residual models")
+    moved = table.query("distance > 0 and direction in ['past', 'future']")
+    if moved.empty:
+        raise NothingToShow("These results hold no lagged or residual models.")
+    directions, distances = (
+        [d for d in _SIGNS if d in set(moved["direction"])],
+        sorted(set(moved["distance"])),
+    )
+    caption = (
+        f"Which word of the context carries the score ({shared}). Lag: the vector of the word at "
+        "that position. "
+        "Residual: this word's vector, less its prediction from a context of that many words. "
+    )
+    figure = new_figure(0.75 + 1.75 * len(directions), caption + lines_caption(results))
+    panels = figure.subplots(len(directions), len(distances), squeeze=False)
+    lines = dict(zip(table.index, model_lines(results, table.index), strict=True))
+    span = limits((line.values for line in lines.values()), score_floor(results))
+    looks = {"Whole context": (GREY, ":"), "Lag": (COLOURS[0], "-"), "Residual": (COLOURS[1], "--")}
+    roles = (
+        table["kind"]
+        .map({"contextual": "Lag", "residual": "Residual"})
+        .mask(table["distance"] == 0, "Whole context")
+    )
+    for (row, column), axes in np.ndenumerate(panels):
+        here = table[(table["direction"] == directions[row]) & table["distance"].isin([0, distances[column]])]
+        if not (here["distance"] > 0).any():
+            axes.set_axis_off()
+            continue
+        shown = [
+            lines[model]._replace(colour=colour, style=style)
+            for role, (colour, style) in looks.items()
+            for model in here.index[roles[here.index] == role]
+        ]
+        draw_lines(axes, shown, span, rows=3)
+        axes.set_title(f"t {_SIGNS[directions[row]]} {distances[column]:g}")
+        axes.set_ylabel(reading.score_label(results).replace(", ", ",\n"))
+        axes.label_outer()
+    used = {role: look for role, look in looks.items() if role in set(roles)}
+    handles = [mpl.lines.Line2D([], [], color=colour, ls=style) for colour, style in used.values()]
+    figure.legend(handles, list(used), loc="outside lower center", ncols=3)
+    return figure
+
+
+@styled
+def contexts(results: xr.Dataset) -> Figure:
+    """Scores by context length, past against future: the paper's Figure 4."""
+    table = model_table(results).query("kind == 'contextual' and lag == 0 and context > 0")
+    table, shared = family(table, ["direction", "context"], "contextual models")
+    if len(table) < 2:
+        raise NothingToShow("These results hold no two models that differ only in their context.")
+    sets = {d.capitalize(): table[table["direction"] == d] for d in _SIGNS if d in set(table["direction"])}
+    titles = {f"{name} context": rows for name, rows in sets.items()}
+    return _sweep(results, titles, "context", "Context (words)", f"Scores by length of context ({shared}).")
+
+
+@styled
+def layers(results: xr.Dataset) -> Figure:
+    """Scores by layer of one language model."""
+    table, shared = family(
+        model_table(results).query("kind == 'contextual' and layer >= 0"), ["layer"], "layers"
+    )
+    if len(table) < 2:
+        raise NothingToShow("These results hold no two models that differ only in their layer.")
+    return _sweep(results, {short(shared, 50): table}, "layer", "Layer", f"Scores by layer ({shared}).")
+
+
+def _sweep(results: xr.Dataset, sets: dict[str, pd.DataFrame], by: str, name: str, caption: str) -> Figure:
+    """A panel of curves for each set, coloured by the coordinate ``by``; then their means against it."""
+    steps = sorted({value for rows in sets.values() for value in rows[by]})
+    colours = dict(zip(steps, mpl.colormaps["viridis"](np.linspace(0.88, 0, len(steps))), strict=True))
+    groups = {}
+    for title, rows in sets.items():
+        rows = rows.sort_values(by)
+        pairs = zip(model_lines(results, rows.index), rows[by], strict=True)
+        groups[title] = [
+            line._replace(label=f"{step:g}", colour=colours[step], style="-") for line, step in pairs
+        ]
+    window = reading.in_window(reading.scores(results))[1]
+    figure = new_figure(3.0, f"{caption} The last panel averages over {window}. {lines_caption(results)}")
+    *panels, summary = figure.subplots(1, len(sets) + 1)
+    span = limits((line.values for lines in groups.values() for line in lines), score_floor(results))
+    for axes, (title, lines) in zip(panels, groups.items(), strict=True):
+        draw_lines(axes, lines, span, rows=max(map(len, groups.values())))
+        axes.set_title(title)
+        axes.tick_params(labelleft=axes is panels[0])
+    panels[0].set_ylabel(reading.score_label(results))
+    labels = [f"{step:g}" for step in steps]
+    handles = [mpl.lines.Line2D([], [], color=colour) for colour in colours.values()]
+    figure.legend(
+        handles, labels, title=name, loc="outside lower center", ncols=13, columnspacing=1, handlelength=1.3
+    )
+    _draw_means(summary, groups, labels, score_floor(results))
+    summary.set(xlabel=name, title=f"Mean, {window}")
+    return figure
+
+
+def _draw_means(axes: Axes, groups: dict[str, list[Line]], labels: Sequence[str], floor: float) -> None:
+    everything = []
+    for number, (title, lines) in enumerate(groups.items()):
+        means = xr.concat(
+            [reading.in_window(line.values)[0].reset_coords(drop=True) for line in lines], "step"
+        )
+        x, (mean, error) = [labels.index(line.label) for line in lines], mean_and_error(means)
+        axes.vlines(x, mean - error, mean + error, color=COLOURS[number], lw=0.8)
+        axes.plot(
+            x,
+            mean,
+            ("o-", "s--")[number],
+            color=COLOURS[number],
+            ms=3.5,
+            label=title.split()[0] if title else "",
+        )
+        everything.append(means)
+    low, high = limits(everything, floor)
+    every = -(-len(labels) // 13)
+    axes.set(ylim=(low - 0.05 * high, 1.05 * high), xlim=(-0.5, len(labels) - 0.5))
+    axes.set_xticks(range(len(labels))[::every], labels[::every])
+    axes.axhline(0, color="black", lw=0.4, zorder=1)
+    if len(groups) > 1:
+        legend(axes, "best")

@@ -1,0 +1,111 @@
+"""Draw time courses with their standard error and significance marks."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+
+from meg_xr.viz import reading
+from meg_xr.viz.models import label
+from meg_xr.viz.style import COLOURS, TIME, note, short
+
+
+class Line(NamedTuple):
+    values: xr.DataArray  # (subject, time)
+    label: str
+    colour: Any
+    style: str = "-"
+    marks: xr.DataArray | None = None  # (time,)
+
+
+def model_lines(results: xr.Dataset, models: Sequence[str]) -> list[Line]:
+    scores, marks = reading.scores(results), reading.marks(results)
+    return [
+        Line(scores.sel(model=m), label(results, m), *look(i), None if marks is None else marks.sel(model=m))
+        for i, m in enumerate(models)
+    ]
+
+
+def look(number: int) -> tuple[str, str]:
+    """The colour and line style of the ``number``-th line."""
+    return COLOURS[number % len(COLOURS)], ("-", "--", ":", "-.")[number // len(COLOURS) % 4]
+
+
+def mean_and_error(values: xr.DataArray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean over subjects and its standard error, which is 0 for one subject."""
+    count, mean = values.count("subject"), values.mean("subject")
+    squares = ((values - mean) ** 2).sum("subject")
+    return mean.values, np.sqrt(squares / (count * (count - 1)).clip(1)).values
+
+
+def limits(arrays: Iterable[xr.DataArray], floor: float) -> tuple[float, float]:
+    """An axis range that holds the data, and is tall enough that chance fluctuations look flat."""
+    low = high = 0.0
+    for mean, error in map(mean_and_error, arrays):
+        low = float(np.nanmin(mean - error, initial=low))
+        high = float(np.nanmax(mean + error, initial=high))
+    return low, max(1.05 * high, floor, -3 * low)
+
+
+def score_floor(results: xr.Dataset) -> float:
+    # Masking by significance takes most of the noise out of the paper's curve.
+    return (3 if "curve" in results else 8) * reading.chance(results)
+
+
+def lines_caption(results: xr.Dataset) -> str:
+    count = results.sizes["subject"]
+    spread = f"Mean ± standard error of {count} subjects. " if count > 1 else "One subject. "
+    masked = "Scores that are not significant count as zero. " if "curve" in results else ""
+    return spread + masked + reading.marks_caption(results)
+
+
+def draw_lines(axes: Axes, lines: Sequence[Line], span: tuple[float, float], rows: int = 0) -> None:
+    """Curves within ``span``, above a row of dots for each. ``rows`` reserves more, to match other panels."""
+    times = 1000 * lines[0].values["time"].values
+    step = (span[1] - span[0]) * 0.035
+    for number, line in enumerate(lines):
+        mean, error = mean_and_error(line.values)
+        if len(times) == 1:
+            x = times + 1.6 * ((number + 0.5) / len(lines) - 0.5)
+            axes.vlines(x, mean - error, mean + error, color=line.colour)
+            axes.plot(x, mean, "o", color=line.colour, ms=4, label=line.label)
+        else:
+            x = times
+            axes.fill_between(x, mean - error, mean + error, color=line.colour, alpha=0.18, lw=0)
+            axes.plot(x, mean, line.style, color=line.colour, label=line.label)
+        if line.marks is not None:
+            at = x[line.marks.values]
+            axes.plot(
+                at, np.full(len(at), span[0] - step * (number + 1.5)), "o", color=line.colour, ms=2.2, mew=0
+            )
+    tested = [bool(line.marks.any()) for line in lines if line.marks is not None]
+    if tested and not any(tested):
+        note(axes, "nothing significant")
+    axes.set_ylim(span[0] - step * (max(len(tested), rows) + 1.5), span[1])
+    # The room for the dots is not part of the scale.
+    axes.set_yticks([tick for tick in axes.get_yticks() if span[0] - step <= tick <= span[1]])
+    axes.axhline(0, color="black", lw=0.4, zorder=1)
+    time_axis(axes, times)
+
+
+def time_axis(axes: Axes, times: np.ndarray) -> None:
+    axes.set_xlabel(TIME)
+    if len(times) == 1:
+        axes.set(xlim=(times[0] - 1, times[0] + 1), xticks=times)
+        return
+    axes.set_xlim(times.min(), times.max())
+    axes.locator_params("x", nbins=5, steps=[1, 2, 5, 10])
+    if times.min() < 0 < times.max():
+        axes.axvline(0, color="black", lw=0.4, ls=":", zorder=3)
+
+
+def legend(axes: Axes, where: str = "right", **options: Any) -> None:
+    """Name the curves, to the right of the axes or inside them."""
+    # Matplotlib's own lookup would skip a model whose name starts with an underscore.
+    handles = [line for line in axes.lines if not str(line.get_label()).startswith("_child")]
+    place: dict[str, Any] = (
+        {"loc": "upper left", "bbox_to_anchor": (1, 1)} if where == "right" else {"loc": where}
+    )
+    axes.legend(handles, [short(line.get_label()) for line in handles], handlelength=1.5, **place, **options)

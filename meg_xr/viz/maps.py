@@ -1,0 +1,104 @@
+"""Where a model predicts: over sensors and times, and on the head."""
+
+from collections.abc import Sequence
+
+import matplotlib as mpl
+import numpy as np
+import xarray as xr
+from matplotlib.figure import Figure
+
+from meg_xr.errors import InputError
+from meg_xr.viz import reading
+from meg_xr.viz.images import colour_scale, draw_head, draw_sensor_time, head_positions
+from meg_xr.viz.models import Models, choose, label, main_model, model_table
+from meg_xr.viz.style import WIDTH, new_figure, short, styled
+
+STATISTIC = "Statistic (null s.d.)"
+STATISTIC_FLOOR = 10.0  # the null's largest value over a helmet is about 5
+
+
+def r2_floor(results: xr.Dataset) -> float:
+    """A few times the largest mean ``r2`` that chance gives at any sensor and time."""
+    return 40 * reading.chance(results) / np.sqrt(results.sizes.get("subject", 1))
+
+
+@styled
+def sensor_time(results: xr.Dataset, *, models: Models = None) -> Figure:
+    """``r2`` (or, without it, the test's statistic) at every sensor and time, a panel per model."""
+    name, models = reading.need(results, "r2", "statistic"), choose(results, models, limit=6)
+    means = [results[name].sel(model=model).mean("subject").compute() for model in models]
+    mask, what = reading.significant(results), "R²" if name == "r2" else STATISTIC
+    rule = (
+        "No test was run."
+        if mask is None
+        else f"Outlined: {reading.significance_rule(results)}; the rest is faded."
+    )
+    columns = min(len(models), 2 if len(models) == 4 else 3)
+    rows = -(-len(models) // columns)
+    figure = new_figure(0.5 + 2.2 * rows, f"{what} at each sensor and time, averaged over subjects. {rule}")
+    scale = colour_scale(means, r2_floor(results) if name == "r2" else STATISTIC_FLOOR)
+    for number, (model, mean) in enumerate(zip(models, means, strict=True)):
+        axes = figure.add_subplot(rows, columns, number + 1)
+        draw_sensor_time(axes, results, mean, None if mask is None else mask.sel(model=model), scale)
+        axes.set_title(short(label(results, model), 28))
+        if number % columns:
+            axes.set(ylabel="", yticks=[])
+        if number + columns < len(models):
+            axes.set_xlabel("")
+    figure.colorbar(scale, ax=figure.axes, label=what, shrink=1 / rows**0.5, aspect=25, pad=0.02)
+    return figure
+
+
+@styled
+def topographies(
+    results: xr.Dataset, *, model: str | None = None, times: Sequence[float] | None = None
+) -> Figure:
+    """The number of significant subjects, and ``r2``, on the head at ``times`` (s): the paper's Figure 5."""
+    reading.need(results, "p_fdr", "r2")
+    positions, types = head_positions(results), reading.along(results, "sensor_type", "sensor", "")
+    kinds = list(dict.fromkeys(types[np.isfinite(positions).all(1)]))
+    if not kinds:
+        raise reading.NothingToShow("These results have no sensor positions. Use sensor_time instead.")
+    model = main_model(model_table(results)) if model is None else choose(results, model, 1)[0]
+    rows, caption = [], f"Where {label(results, model)} predicts, seen from above with the nose up."
+    if "p_fdr" in results:
+        count = reading.subjects_significant(results, model).sum("subject", min_count=1)
+        rows.append(("Subjects\nsignificant", count, colour_scale([count], results.sizes["subject"])))
+        caption += f" A subject is significant at a false discovery rate of {reading.LEVEL}."
+    if "r2" in results:
+        r2 = results["r2"].sel(model=model).mean("subject").compute()
+        rows.append(("Mean R²", r2, colour_scale([r2], r2_floor(results))))
+    columns = _columns(results["time"].values, times, rows[-1][1])
+
+    width = min(WIDTH, 2.2 + 0.9 * len(columns))
+    figure = new_figure(0.65 + 0.85 * len(rows) * len(kinds), caption, width)
+    panels = figure.subplots(len(rows) * len(kinds), len(columns), squeeze=False)
+    for block, (name, values, scale) in zip(np.split(panels, len(rows)), rows, strict=True):
+        for (row, column), axes in np.ndenumerate(block):
+            picks = types == kinds[row]
+            draw_head(axes, positions[picks], values.values[picks, columns[column]], scale)
+            axes.set_ylabel(kinds[row] if column == 0 and len(kinds) > 1 else "")
+        ticks = mpl.ticker.MaxNLocator(4, integer=name.startswith("Subjects"))
+        figure.colorbar(
+            scale, ax=block, label=name, ticks=ticks, shrink=0.8, aspect=10 * len(kinds), pad=0.01
+        )
+    for axes, column in zip(panels[0], columns, strict=True):
+        axes.set_title(
+            f"{1000 * results['time'].values[column]:.0f} ms".replace("-", "−"), loc="center", size=7
+        )
+    figure.supxlabel(short(label(results, model), 60), size=8)
+    return figure
+
+
+def _columns(grid: np.ndarray, times: Sequence[float] | None, values: xr.DataArray) -> np.ndarray:
+    if times is not None:
+        wanted = np.atleast_1d(np.asarray(times, float))
+        if not len(wanted) or not ((wanted >= grid.min() - 1e-9) & (wanted <= grid.max() + 1e-9)).all():
+            raise InputError(f"times must be seconds from {grid.min():g} to {grid.max():g}, not {times}.")
+        return np.abs(grid - wanted[:, None]).argmin(1)
+    columns = np.unique(np.linspace(0, len(grid) - 1, 9).round().astype(int))
+    # A brief effect could fall between evenly spaced maps, so the nearest one moves to the peak.
+    peak = int(values.fillna(0).clip(0).max("sensor").values.argmax())
+    if values.max() > 0:
+        columns[np.abs(columns - peak).argmin()] = peak
+    return columns

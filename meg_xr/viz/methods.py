@@ -1,0 +1,193 @@
+"""The methods paragraph and the warnings, worded from the settings that the results record."""
+
+import xarray as xr
+
+from meg_xr.viz.reading import LEVEL, along, setting
+
+_CORRECTIONS = {
+    "fdr": "false discovery rate",
+    "max": "maximum statistic",
+    "fwe": "maximum statistic",
+    "cluster": "cluster mass",
+}
+
+# Sentences for the analyses that have no settings, by the variable that shows they were run.
+_SCORES = {
+    "r2": "R² is one minus the held-out squared error over that of predicting the training mean.",
+    "candidate": "Joint models had one penalty per feature space (banded ridge).",
+    "unique": "A space's unique variance is the R² that the joint model loses without it.",
+    "ceiling": "The noise ceiling was estimated from repeated sessions.",
+}
+_TESTS = {
+    "p_fwe": "Each subject's family-wise p-values use the maximum statistic over sensors and times.",
+    "p_group": "The group test sums the studentised statistic over subjects, with the same signs for all, "
+    "and shows an effect in these subjects.",
+    "p_group_fwe": "It was corrected by the maximum statistic over sensors and times.",
+    "curve": (
+        "For the curves, R² was averaged over folds, set to zero where not significant, and "
+        "averaged over sensors."
+    ),
+    "p_curve": (
+        "Curves were compared with zero by a t-test across subjects, with the false discovery rate "
+        "controlled over time."
+    ),
+}
+
+
+def methods(results: xr.Dataset) -> str:
+    """A paragraph that describes the analysis. It says nothing of settings that the results do not record."""
+    parts = [_data(results), _preprocessing(results), _encoding(results)]
+    parts += [text for name, text in _SCORES.items() if name in results]
+    parts += [_test(results), *(text for name, text in _TESTS.items() if name in results), _clusters(results)]
+    parts += [
+        _across(
+            results,
+            "population",
+            "Effects in new listeners were tested, one-sided, by flipping the sign of each "
+            "subject's statistic",
+        ),
+        _across(
+            results,
+            "comparison",
+            "Models were compared, two-sided, by flipping the sign of each subject's difference in R²",
+        ),
+    ]
+    return " ".join(filter(None, parts))
+
+
+def warnings(results: xr.Dataset) -> list[str]:
+    notes = list(setting(results, "notes", []))
+    if setting(results, "test", {}).get("null") == "shuffle":
+        from meg_xr.inference import SHUFFLE_FALSE_POSITIVE_RATES
+
+        rates = ", ".join(
+            f"{rate:g} at a nominal {level:g}" for level, rate in SHUFFLE_FALSE_POSITIVE_RATES.items()
+        )
+        notes.append(
+            "These p-values come from shuffling predictions, which ignores that each fold trains the others' "
+            f"models. On simulated noise this test's measured false-positive rate is {rates}. "
+            "False discovery "
+            "rate thresholds fall among the smallest of these levels. Prefer the default sign-flip test."
+        )
+    return notes
+
+
+def _data(results: xr.Dataset) -> str:
+    if not {"subject", "sensor"} <= results.sizes.keys():
+        return ""
+    counts = sorted(
+        {f"{int(pick(along(results, 'n_words', 'subject', 0))):,}" for pick in (min, max)},
+        key=lambda n: (len(n), n),
+    )
+    words = f", with {' to '.join(counts)} words each" if "n_words" in results else ""
+    kind = "simulated data" if results.attrs.get("simulated") else "data"
+    return f"We analysed {kind} from {_count(results, 'subject')} at {_count(results, 'sensor')}{words}."
+
+
+def _count(results: xr.Dataset, dim: str) -> str:
+    return f"{results.sizes[dim]} {dim}{'s' * (results.sizes[dim] != 1)}"
+
+
+def _preprocessing(results: xr.Dataset) -> str:
+    used, steps = setting(results, "preprocessing", {}), []
+    low, high = used.get("l_freq"), used.get("h_freq")
+    if low and high:
+        steps.append(f"Recordings were band-pass filtered from {low:g} to {high:g} Hz.")
+    elif low or high:
+        steps.append(f"Recordings were {'high' if low else 'low'}-pass filtered at {low or high:g} Hz.")
+    if used.get("tmin") is not None and used.get("tmax") is not None:
+        rate = f", at {used['sfreq']:g} Hz" if used.get("sfreq") else ""
+        steps.append(
+            f"Epochs ran from {1000 * used['tmin']:g} to {1000 * used['tmax']:g} ms around word onset{rate}."
+        )
+    if baseline := used.get("baseline"):
+        edges = zip(baseline, ("the epoch's start", "the epoch's end"), strict=True)
+        start, end = (name if at is None else f"{1000 * at:g} ms" for at, name in edges)
+        steps.append(f"The mean from {start} to {end} was subtracted.")
+    elif "baseline" in used:
+        steps.append("No baseline was subtracted.")
+    if clip := used.get("clip"):
+        steps.append(f"Values were clipped at percentiles {clip[0]:g} and {clip[1]:g}.")
+    if (session := used.get("session")) is not None:
+        named = {
+            "first": "Each subject's first session was used.",
+            "mean": "Sessions were averaged.",
+            "all": "All sessions were used.",
+        }
+        steps.append(named.get(str(session), f"Session {session} was used."))
+    return " ".join(steps)
+
+
+def _encoding(results: xr.Dataset) -> str:
+    used = setting(results, "encoding", {})
+    if not used:
+        return ""
+    text = "Ridge regression predicted each subject's response at each sensor and time from standardised features"
+    if count := used.get("n_folds"):
+        folds = used.get("folds")
+        how = f"{count} contiguous folds" if isinstance(folds, int) else f"{count} folds (by {folds})"
+        text += f", cross-validated over {how}"
+    alphas = used.get("alphas") or []
+    if len(alphas) > 1:
+        text += (
+            f". The penalty was chosen for each sensor and time from {len(alphas)} values "
+            f"between {min(alphas):g} "
+            f"and {max(alphas):g}, by cross-validation within the training folds"
+        )
+    return text + (f", with a penalty of {alphas[0]:g}." if len(alphas) == 1 else ".")
+
+
+def _test(results: xr.Dataset) -> str:
+    used = setting(results, "test", {})
+    if not used:
+        return ""
+    draws = (
+        f" ({used['n_permutations']:,} draws, seed {used.get('seed')})" if "n_permutations" in used else ""
+    )
+    fdr = (
+        f" The false discovery rate was controlled at {LEVEL} (Benjamini-Hochberg) over subjects, "
+        "sensors and times"
+    )
+    if used.get("null") == "shuffle":
+        return (
+            "Scores were tested by shuffling blocks of held-out predictions within "
+            f"folds{draws}.{fdr} of all models together."
+        )
+    blocks = f"{used['n_blocks']} " if used.get("n_blocks") else ""
+    text = (
+        "The covariance of each fold's responses with a prediction from the other folds was "
+        "tested by flipping the "
+        f"signs of {blocks}contiguous blocks of words and refitting{draws}. This detects any "
+        "linear dependence, "
+        "so a point can be significant while its R² is about zero."
+    )
+    if ranked := used.get("ranked"):
+        text += f" Responses were rank-transformed for {', '.join(ranked)}, whose features rest on few words."
+    if "nuisance" in results and "model" in results.dims:
+        pairs = zip(results["model"].values, along(results, "nuisance", "model", ""), strict=True)
+        if beyond := "; ".join(f"{nuisance} for {model}" for model, nuisance in pairs if nuisance):
+            text += (
+                " Nuisance features were first removed from features and responses within each fold "
+                f"({beyond})."
+            )
+    return f"{text}{fdr} of each model."
+
+
+def _clusters(results: xr.Dataset) -> str:
+    if "p_cluster" not in results and "p_group_cluster" not in results:
+        return ""
+    threshold = setting(results, "test", {}).get("cluster_threshold")
+    above = f" whose statistic exceeded {threshold:g}" if threshold else ""
+    return f"Clusters of neighbouring sensors and times{above} were tested by their mass."
+
+
+def _across(results: xr.Dataset, name: str, sentence: str) -> str:
+    if not (used := setting(results, name, {})):
+        return ""
+    if draws := used.get("n_permutations"):
+        sentence += f" ({draws:,} draws, or all flips where there are fewer)"
+    if correction := used.get("correction"):
+        sentence += f", corrected by {_CORRECTIONS.get(correction, correction)}"
+    if confidence := used.get("confidence"):
+        sentence += f", with pointwise {100 * confidence:g}% confidence intervals"
+    return sentence + "."

@@ -1,0 +1,142 @@
+"""Reduce a results Dataset to what figures show, one model at a time."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from meg_xr.errors import InputError
+from meg_xr.schema import VARIABLES
+
+LEVEL = 0.05
+WINDOW = (0.05, 0.55)  # s; fixed beforehand, so a mean over it involves no selection
+
+# The tests that can mark a sensor and time as significant, in order of preference.
+_TESTS = {
+    "p_group_fwe": "group test, family-wise over sensors and times",
+    "p_fwe": "in any subject, family-wise over that subject's sensors and times",
+    "p_fdr": "in any subject, false discovery rate",
+}
+
+
+class NothingToShow(InputError):
+    """These results lack what a figure needs. The report leaves that figure out."""
+
+
+def tidy(results: xr.Dataset) -> xr.Dataset:
+    """Give every variable its declared dimensions, in order, restoring those that a selection dropped."""
+    if not isinstance(results, xr.Dataset) or not VARIABLES.keys() & results.keys():
+        raise InputError(
+            "results must be the Dataset from encode or permutation_test, or an opened results.zarr."
+        )
+    tidied = results.drop_vars([name for name in results if name in VARIABLES])
+    for name in VARIABLES.keys() & results.keys():
+        variable, dims = results[name].variable, VARIABLES[name].dims.split()
+        if not set(variable.dims) <= set(dims) <= results.coords.keys():
+            raise InputError(
+                f"'{name}' must have the dimensions {dims}, not {variable.dims}. Plot it unreduced."
+            )
+        for dim in set(dims) - set(tidied.indexes):
+            tidied = tidied.assign_coords({dim: np.atleast_1d(results[dim].values)})
+        tidied[name] = variable.set_dims(dims)
+    return tidied
+
+
+def need(results: xr.Dataset, *names: str) -> str:
+    """The first of these variables that the results hold."""
+    for name in names:
+        if name in results:
+            return name
+    raise NothingToShow(f"These results have no {' or '.join(map(repr, names))}. Run that analysis first.")
+
+
+def along(results: xr.Dataset, name: str, dim: str, default: Any) -> np.ndarray:
+    """A coordinate's values along ``dim``, whether it is whole, scalar or absent."""
+    return np.broadcast_to(results[name].values if name in results else default, results.sizes[dim])
+
+
+def setting(results: xr.Dataset, name: str, default: Any) -> Any:
+    return json.loads(results.attrs[name]) if name in results.attrs else default
+
+
+def per_model(array: xr.DataArray, reduce: Callable[[xr.DataArray], xr.DataArray]) -> xr.DataArray:
+    bare = array.reset_coords(drop=True)
+    return xr.concat([reduce(bare.isel(model=[i]).compute()) for i in range(array.sizes["model"])], "model")
+
+
+def scores(results: xr.Dataset) -> xr.DataArray:
+    """(model, subject, time): the paper's curve where there is one, else ``r2`` averaged over sensors."""
+    name = need(results, "_scores", "curve", "r2")
+    return per_model(results[name], lambda r2: r2.mean("sensor")) if name == "r2" else results[name].compute()
+
+
+def score_label(results: xr.Dataset) -> str:
+    return "Significant R², mean over sensors" if "curve" in results else "R², mean over sensors"
+
+
+def in_window(array: xr.DataArray) -> tuple[xr.DataArray, str]:
+    """The mean over ``WINDOW``, or over all times if none lies in it; and that span in words."""
+    inside = (array["time"] >= WINDOW[0] - 1e-9) & (array["time"] <= WINDOW[1] + 1e-9)
+    array = array.isel(time=inside) if inside.any() else array
+    first, last = 1000 * array["time"].values[[0, -1]]
+    return array.mean("time"), f"{first:g} ms" if first == last else f"{first:g} to {last:g} ms"
+
+
+def significant(results: xr.Dataset) -> xr.DataArray | None:
+    """(model, sensor, time), or None if nothing was tested."""
+    if "_significant" in results:
+        return results["_significant"]
+    if (name := _test(results)) is None:
+        return None
+    return per_model(results[name], lambda p: (p <= LEVEL).any(set(p.dims) & {"subject"}))
+
+
+def significance_rule(results: xr.Dataset) -> str:
+    return f"p ≤ {LEVEL} ({_TESTS[name]})" if (name := _test(results)) else ""
+
+
+def marks(results: xr.Dataset) -> xr.DataArray | None:
+    """(model, time): where a curve is marked as significant."""
+    if _has_curve_test(results):
+        return results["p_curve"].compute() <= LEVEL
+    return None if (mask := significant(results)) is None else mask.any("sensor")
+
+
+def marks_caption(results: xr.Dataset) -> str:
+    if _has_curve_test(results):
+        return f"Dots mark p ≤ {LEVEL} (t-test across subjects, false discovery rate over time)."
+    rule = significance_rule(results)
+    return f"Dots mark times at which a sensor has {rule}." if rule else "No test was run."
+
+
+def subjects_significant(results: xr.Dataset, model: str) -> xr.DataArray:
+    """(subject, sensor, time): 1 or 0 by ``p_fdr``, and NaN where a subject has no result."""
+    p = results[need(results, "p_fdr")].sel(model=model).compute()
+    return (p <= LEVEL).where(p.notnull())
+
+
+def chance(results: xr.Dataset) -> float:
+    """The scale of ``r2`` under the null, 1 / words. Axes span a multiple of it, so noise stays flat."""
+    counts = along(results, "n_words", "subject", 0) if "subject" in results.dims else np.zeros(1)
+    return 1 / float(np.median(counts[counts > 0])) if (counts > 0).any() else 1e-3
+
+
+def summarised(results: xr.Dataset) -> xr.Dataset:
+    """Attach the reductions that many figures use, so that lazy results are read once for all of them."""
+    results = tidy(results)
+    results = results.assign_coords({name: coord.compute() for name, coord in results.coords.items()})
+    if "r2" in results or "curve" in results:
+        results["_scores"] = scores(results).variable
+    if (mask := significant(results)) is not None:
+        results["_significant"] = mask.variable
+    return results
+
+
+def _test(results: xr.Dataset) -> str | None:
+    return next((name for name in _TESTS if name in results), None)
+
+
+def _has_curve_test(results: xr.Dataset) -> bool:
+    return "p_curve" in results and bool(results["p_curve"].notnull().any())

@@ -1,0 +1,99 @@
+"""The look that all figures share, and their files."""
+
+import functools
+import io
+import textwrap
+from collections.abc import Callable, Sequence
+from typing import Any, Concatenate, ParamSpec
+
+import matplotlib as mpl
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+
+from meg_xr.viz.reading import tidy
+
+WIDTH = 7.1  # inches: two journal columns
+DPI = 300
+TIME = "Time from word onset (ms)"
+GREY = "#777777"
+SIGNATURE = "meg_xr.viz"  # in every file's metadata, so that only our own files are replaced
+
+# Okabe and Ito's colours, which stay distinct in the common kinds of colour blindness.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+
+_STYLE: dict[Any, Any] = {
+    "font.size": 7.5,
+    "axes.titlesize": 8,
+    "axes.titlelocation": "left",
+    "axes.linewidth": 0.6,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.limits": (-9, 9),
+    "axes.formatter.useoffset": False,
+    "figure.titlesize": 9,
+    "lines.linewidth": 1.2,
+    "legend.frameon": False,
+    "legend.fontsize": 7,
+    "xtick.major.width": 0.6,
+    "ytick.major.width": 0.6,
+    "pdf.fonttype": 42,  # journals refuse the default Type 3 fonts
+    "text.parse_math": False,  # names stay text, dollar signs included
+    "text.usetex": False,
+}
+
+P = ParamSpec("P")
+
+
+def styled(
+    draw: Callable[Concatenate[xr.Dataset, P], Figure],
+) -> Callable[Concatenate[xr.Dataset, P], Figure]:
+    """Run a figure function in the shared style on tidied results, and mark simulated data."""
+
+    @functools.wraps(draw)
+    def wrapper(results: xr.Dataset, /, *args: P.args, **kwargs: P.kwargs) -> Figure:
+        with mpl.rc_context(_STYLE):
+            figure = draw(tidy(results), *args, **kwargs)
+            if results.attrs.get("simulated"):
+                figure.suptitle("Simulated data", x=0.995, ha="right", color=GREY, size=7, style="italic")
+        return figure
+
+    return wrapper
+
+
+def new_figure(height: float, caption: str, width: float = WIDTH) -> Figure:
+    """A figure that pyplot knows nothing of. Its label is its caption."""
+    figure = Figure((width, height), layout="constrained")
+    FigureCanvasAgg(figure)
+    figure.set_label(caption)
+    return figure
+
+
+def short(name: object, width: int = 32) -> str:
+    """A name on at most two lines, so that it cannot squeeze the axes."""
+    return textwrap.fill(str(name), width, max_lines=2, placeholder="…")
+
+
+def note(axes: Axes, text: str) -> None:
+    box = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 2}
+    axes.text(0.5, 0.62, text, transform=axes.transAxes, ha="center", va="center", color=GREY, bbox=box)
+
+
+def figure_bytes(figure: Figure, formats: Sequence[str] = ("png", "pdf")) -> dict[str, bytes]:
+    """A figure's file in each format, at 300 dpi with TrueType fonts embedded. This freezes its layout."""
+    files = {}
+    with mpl.rc_context(_STYLE):
+        if (engine := figure.get_layout_engine()) is not None:
+            shown_at = figure.dpi
+            figure.set_dpi(DPI)  # text is wider at some resolutions than at others
+            engine.execute(figure)
+            figure.set_dpi(shown_at)
+            figure.set_layout_engine(None)  # or saving would lay it out again for each format
+        for suffix in formats:
+            buffer = io.BytesIO()
+            # Without a date, the same results give the same file.
+            metadata = {"pdf": {"Creator": SIGNATURE, "CreationDate": None}, "png": {"Software": SIGNATURE}}
+            figure.savefig(buffer, format=suffix, dpi=DPI, metadata=metadata.get(suffix))
+            files[suffix] = buffer.getvalue()
+    return files

@@ -1,0 +1,145 @@
+"""The report's tables."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from meg_xr.viz import reading
+from meg_xr.viz.checks import alpha_shares
+from meg_xr.viz.models import label
+
+_MAX_ROWS = 2000
+
+
+class Table(NamedTuple):
+    title: str
+    caption: str
+    columns: list[str]
+    rows: list[list[str]]
+
+
+def summary(results: xr.Dataset) -> Table | None:
+    """A row per model: its mean score, its peak, and what was significant."""
+    if "model" not in results.dims:
+        return None
+    mask, rows = reading.significant(results), []
+    scores, window = reading.in_window(reading.scores(results)) if "_scores" in results else (None, "")
+    for model in results["model"].values:
+        row: dict[str, Any] = {"Model": label(results, model)}
+        inside = None if mask is None else mask.sel(model=model).values
+        if scores is not None:
+            row["Mean score"] = float(scores.sel(model=model).mean())
+        if inside is not None:
+            row["Significant points"] = f"{inside.sum():,} of {inside.size:,}"
+        if "p_fdr" in results:
+            found = reading.subjects_significant(results, model).max(("sensor", "time"))
+            row["Significant subjects"] = f"{int(found.sum())} of {int(found.count())}"
+        if "r2" in results:
+            row |= _peak(results["r2"].sel(model=model).mean("subject").compute(), inside)
+        rows.append(row)
+    caption = f"The mean score is taken over subjects, sensors and {window}. " if window else ""
+    if mask is not None:
+        caption += f"A point is a sensor and time with {reading.significance_rule(results)}. "
+        caption += "A subject counts if any point passes the false discovery rate. " * ("p_fdr" in results)
+        caption += "The peak is the best significant point, averaged over subjects." * ("r2" in results)
+    return _table("Summary", caption, rows)
+
+
+def _peak(r2: xr.DataArray, inside: np.ndarray | None) -> dict[str, Any]:
+    r2 = r2 if inside is None else r2.where(inside)
+    if r2.isnull().all():
+        return {"Peak R²": None, "Sensor": None, "Time (ms)": None}
+    peak = r2.isel(r2.argmax(...))
+    return {
+        "Peak R²": float(peak),
+        "Sensor": peak["sensor"].item(),
+        "Time (ms)": round(1000 * peak["time"].item()),
+    }
+
+
+def details(results: xr.Dataset) -> list[Table]:
+    return [*_clusters(results), *_alphas(results), *_inventory(results), *_stimulus(results)]
+
+
+def _clusters(results: xr.Dataset) -> Iterator[Table]:
+    if "cluster" not in results and "group_cluster" not in results:
+        return
+    from meg_xr.inference import cluster_table
+
+    found = cluster_table(results)
+    caption = f"Clusters with family-wise p ≤ {reading.LEVEL}. Their extent is a description, not a test."
+    found = found[found["p"] <= reading.LEVEL]
+    yield _table("Cluster table", caption + " There are none." * found.empty, found.to_dict("records"))
+
+
+def _alphas(results: xr.Dataset) -> Iterator[Table]:
+    if "alpha" not in results:
+        return
+    shares = alpha_shares(results).to_pandas()
+    grid = reading.setting(results, "encoding", {}).get("alphas") or shares.columns
+    if not len(grid):
+        return
+    ends = {"Smallest": min(grid), "Largest": max(grid)}
+    rows = [
+        {"Model": model, "Median alpha": (row.cumsum() >= 0.5).idxmax() if row.any() else None}
+        | {
+            f"{end} ({a:g})": f"{row[np.isclose(row.index, a, rtol=1e-4, atol=0)].sum():.1%}"
+            for end, a in ends.items()
+        }
+        for model, row in shares.iterrows()
+    ]
+    yield _table("Alpha diagnostics", "The share of fits that chose each end of the grid.", rows)
+
+
+def _inventory(results: xr.Dataset) -> Iterator[Table]:
+    recordings = reading.setting(results, "inventory", [])
+    if not recordings:
+        return
+    names = {"file": "File", "sfreq": "Rate (Hz)", "n_words": "Words", "n_kept": "Kept"}
+    rows, dropped, bad = [], [], []
+    for recording in recordings:
+        which = {key.capitalize(): recording.get(key) for key in ("subject", "session", "story")}
+        rows.append(which | {title: recording.get(key) for key, title in names.items()})
+        dropped += [which | word for word in recording.get("dropped", [])]
+        bad += [which | sensor for sensor in recording.get("bad_sensors", [])]
+    caption = f"Recordings: {len(rows):,}. Dropped words: {len(dropped):,}. Bad sensors: {len(bad):,}."
+    yield _table("Data inventory", caption, rows)
+    if dropped:
+        yield _table("Dropped words", "They are left out of that subject's fit.", dropped)
+    if bad:
+        yield _table("Bad sensors", "They have no result in that subject.", bad)
+
+
+def _stimulus(results: xr.Dataset) -> Iterator[Table]:
+    if features := reading.setting(results, "features", {}):
+        rows = [{"Model": model, "Definition": attrs} for model, attrs in features.items()]
+        yield _table("Features", "What each model was given.", rows)
+    if alignment := reading.setting(results, "alignment", {}):
+        rows = [{"Story": story} | counts for story, counts in alignment.items()]
+        yield _table("Transcript alignment", "How the timed words match the text that was heard.", rows)
+
+
+def _table(title: str, caption: str, rows: list[dict[str, Any]]) -> Table:
+    if len(rows) > _MAX_ROWS:
+        caption += f" The first {_MAX_ROWS:,} of {len(rows):,} rows are shown; the results hold them all."
+    keys = list(dict.fromkeys(key for row in rows for key in row))
+    columns = [key[:1].upper() + key[1:].replace("_", " ") for key in keys]
+    return Table(title, caption, columns, [[_cell(row.get(key)) for key in keys] for row in rows[:_MAX_ROWS]])
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, dict):
+        return "; ".join(f"{key.replace('_', ' ')}: {_cell(item)}" for key, item in value.items())
+    if isinstance(value, list | tuple | np.ndarray):
+        more = f" and {len(value) - 30:,} more" if len(value) > 30 else ""
+        return ", ".join(map(_cell, value[:30])) + more or "none"
+    if pd.isna(value) or value == "":
+        return "–"
+    if isinstance(value, float | np.floating):
+        return (
+            f"{value:,.0f}" if abs(value) >= 1000 else np.format_float_positional(value, 3, False, False, "-")
+        )
+    return str(value)

@@ -10,6 +10,7 @@ from typing import Any
 import mne
 import numpy as np
 import pandas as pd
+import scipy.fft
 
 from meg_xr import __version__
 from meg_xr.errors import InputError
@@ -73,16 +74,18 @@ def bids(
     return Path(path)
 
 
-class _Float32Raw(mne.io.BaseRaw):
-    """``RawArray`` would copy the signal to float64, tripling the memory."""
+class _ShortRaw(mne.io.BaseRaw):
+    """16-bit samples, as a KIT system records. ``RawArray``'s float64 would take four times the memory."""
 
-    def __init__(self, signal: np.ndarray, info: mne.Info) -> None:
-        super().__init__(
-            info, last_samps=[signal.shape[1] - 1], raw_extras=[{"signal": signal}], verbose="error"
-        )
+    def __init__(self, signal: np.ndarray, steps: np.ndarray, info: mne.Info) -> None:
+        for channel, step in zip(info["chs"], steps.ravel(), strict=True):
+            channel["cal"] = float(step)
+        extras = [{"signal": signal, "steps": steps.astype(float)}]
+        super().__init__(info, last_samps=[signal.shape[1] - 1], raw_extras=extras, verbose="error")
 
     def _read_segment_file(self, data: np.ndarray, idx: Any, fi: int, start: int, stop: int, *_: Any) -> None:
-        data[:] = self._raw_extras[fi]["signal"][idx, start:stop]
+        extras = self._raw_extras[fi]
+        np.multiply(extras["signal"][idx, start:stop], extras["steps"][idx], out=data)
 
 
 def _recording(
@@ -90,7 +93,7 @@ def _recording(
 ) -> mne.io.BaseRaw:
     n_samples = int(onsets.max()) + round(_TAIL * sfreq)
     sources, mixing = scene.sources(rows, onsets, n_samples, sfreq), scene.mixing(which[0])
-    signal = np.empty((len(mixing), n_samples), np.float32)
+    signal = np.empty((len(mixing), n_samples), np.int16)
     starts = range(0, len(signal), SENSOR_CHUNK)
     noises = noise_chunks(
         "correlated",
@@ -101,15 +104,15 @@ def _recording(
         filtered=False,
         seed=(scene.seed, NOISE, *which),
     )
-    for start, noise in zip(starts, noises, strict=True):
-        picks = slice(start, start + SENSOR_CHUNK)
-        noise += mixing[picks] @ sources
-        np.multiply(noise, NOISE_LEVEL, out=signal[picks])
-    info = scene.sensors.info(sfreq)
-    for channel, row in zip(info["chs"], signal, strict=True):
-        # The file holds 16-bit samples, as a KIT system's does.
-        channel["cal"] = float(max(row.max(), -row.min())) / 32_000
-    return _Float32Raw(signal, info)
+    steps = np.empty((len(mixing), 1), np.float32)
+    with scipy.fft.set_workers(-1):
+        for start, noise in zip(starts, noises, strict=True):
+            picks = slice(start, start + SENSOR_CHUNK)
+            noise += mixing[picks] @ sources
+            steps[picks, 0] = np.maximum(noise.max(1), -noise.min(1)) / 32_000
+            noise /= steps[picks]
+            signal[picks] = np.rint(noise, out=noise)
+    return _ShortRaw(signal, NOISE_LEVEL * steps, scene.sensors.info(sfreq))
 
 
 def _story_rows(words: pd.DataFrame) -> list[np.ndarray]:

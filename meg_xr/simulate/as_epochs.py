@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from meg_xr.epochs.assembly import word_coords
 from meg_xr.errors import InputError
 from meg_xr.io.sensors import sensor_coords
 from meg_xr.schema import EPOCH_DIMS, SENSOR_CHUNK, text
@@ -191,24 +192,8 @@ def _lazy(cutter: _Cutter, shape: tuple[int, ...]) -> Any:
 
 
 def _coords(scene: Scene, times: np.ndarray, sessions: int) -> dict[str, Any]:
-    coords: dict[str, Any] = {
-        name: (
-            "word",
-            column.to_numpy() if column.to_numpy().dtype.kind in "fiub" else text(column.fillna("")),
-        )
-        for name, column in scene.words.items()
-        if name not in _STORED_DIMS
-    }
-    return (
-        coords
-        | sensor_coords(scene.sensors.info(100.0))
-        | {
-            "word": scene.words.index.to_numpy(),
-            "time": times,
-            "subject": text(scene.subjects),
-            "session": text(range(sessions)),
-        }
-    )
+    labels = {"time": times, "subject": text(scene.subjects), "session": text(range(sessions))}
+    return word_coords(scene.words) | sensor_coords(scene.sensors.info(100.0)) | labels
 
 
 def _inventory(cutter: _Cutter, sessions: int) -> list[dict[str, Any]]:

@@ -65,8 +65,10 @@ def noise_chunks(
 
 def _coloured(rng: np.random.Generator, rows: int, spectrum: np.ndarray) -> np.ndarray:
     """Gaussian series with this amplitude spectrum; their variance is the sum of its squares."""
-    band = np.trim_zeros(spectrum, "b").astype(np.float32) / 2
-    coefficients = rng.standard_normal((rows, 2 * len(band)), np.float32).view(np.complex64)
+    band = np.trim_zeros(spectrum, "b").astype(np.float32) * 3**0.5
+    # Uniform numbers are several times quicker to draw, and a sum of so many is Gaussian all the same.
+    coefficients = rng.random((rows, 2 * len(band)), np.float32).view(np.complex64)
+    coefficients -= 0.5 + 0.5j
     coefficients *= band
     return scipy.fft.irfft(coefficients, 2 * (len(spectrum) - 1), norm="forward", overwrite_x=True)
 

@@ -141,8 +141,8 @@ def _draw_shares(
 ) -> None:
     x, reliable = np.arange(len(once)), np.zeros(len(once), bool)
     for number, model in enumerate(models):
-        share = results["r2_share"].sel(model=model).compute()
-        share = share.weighted(top.where(share.notnull(), 0)).mean(("sensor", "time")).values
+        points = results["r2_share"].sel(model=model).compute()
+        share = points.weighted(top.where(points.notnull(), 0)).mean(("sensor", "time")).values
         reliable |= np.isfinite(share)
         offset = 0.5 * ((number + 0.5) / len(models) - 0.5)
         axes.plot(x + offset, share, "os^D"[number % 4], color=look(number)[0], ms=3.5, label=str(model))

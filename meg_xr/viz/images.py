@@ -36,9 +36,8 @@ def draw_image(axes: Axes, values: np.ndarray, times: np.ndarray, scale: ScalarM
         if len(middles)
         else times + np.r_[-1, 1]
     )
-    axes.pcolormesh(
-        edges, np.arange(len(values) + 1) - 0.5, values, norm=scale.norm, cmap=scale.cmap, rasterized=True
-    )
+    mesh = axes.pcolormesh(edges, np.arange(len(values) + 1) - 0.5, values, cmap=scale.cmap, rasterized=True)
+    mesh.set_clim(*scale.get_clim())
     axes.set_ylim(len(values) - 0.5, -0.5)
     time_axis(axes, times)
     axes.set_xlim(edges[0], edges[-1])
@@ -89,7 +88,7 @@ def _around_head(results: xr.Dataset) -> np.ndarray:
 def _outline(mask: np.ndarray, x: np.ndarray, y: np.ndarray) -> list[Any]:
     upright = np.argwhere(np.diff(np.pad(mask, ((0, 0), (1, 1))), axis=1))
     # Between thin rows, level edges would hide the colours.
-    level = np.argwhere(np.diff(np.pad(mask, ((1, 1), (0, 0))), axis=0)) if len(mask) <= 40 else []
+    level = np.argwhere(np.diff(np.pad(mask, ((1, 1), (0, 0))), axis=0) & (len(mask) <= 40))
     return [[(x[j], y[i]), (x[j], y[i + 1])] for i, j in upright] + [
         [(x[j], y[i]), (x[j + 1], y[i])] for i, j in level
     ]
@@ -124,5 +123,7 @@ def draw_head(axes: Axes, positions: np.ndarray, values: np.ndarray, scale: Scal
         )
         axes.plot(*points.T, ".", color="black", ms=0.7, mew=0, alpha=0.6)
     else:
-        axes.scatter(*points.T, c=scale.to_rgba(values), s=22, edgecolors="black", linewidths=0.3)
+        axes.scatter(
+            points[:, 0], points[:, 1], c=scale.to_rgba(values), s=22, edgecolors="black", linewidths=0.3
+        )
     axes.set(xlim=(-1.05, 1.05), ylim=(-1.05, 1.2), aspect="equal", xticks=[], yticks=[], frame_on=False)

@@ -37,7 +37,7 @@ def mean_and_error(values: xr.DataArray) -> tuple[np.ndarray, np.ndarray]:
     """The mean over subjects and its standard error, which is 0 for one subject."""
     count, mean = values.count("subject"), values.mean("subject")
     squares = ((values - mean) ** 2).sum("subject")
-    return mean.values, np.sqrt(squares / (count * (count - 1)).clip(1)).values
+    return mean.values, np.sqrt((squares / (count * (count - 1)).clip(1)).values)
 
 
 def limits(arrays: Iterable[xr.DataArray], floor: float) -> tuple[float, float]:

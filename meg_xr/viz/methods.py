@@ -122,11 +122,12 @@ def _encoding(results: xr.Dataset) -> str:
     used = setting(results, "encoding", {})
     if not used:
         return ""
-    text = "Ridge regression predicted each subject's response at each sensor and time from standardised features"
+    text = "Per subject, ridge regression on standardised features predicted each sensor and time"
     if count := used.get("n_folds"):
-        folds = used.get("folds")
-        how = f"{count} contiguous folds" if isinstance(folds, int) else f"{count} folds (by {folds})"
-        text += f", cross-validated over {how}"
+        folds = str(used.get("folds"))
+        text += (
+            f", cross-validated over {folds if folds.startswith(str(count)) else f'{count} folds ({folds})'}"
+        )
     alphas = used.get("alphas") or []
     if len(alphas) > 1:
         text += (

@@ -31,6 +31,8 @@ def tidy(results: xr.Dataset) -> xr.Dataset:
         raise InputError(
             "results must be the Dataset from encode or permutation_test, or an opened results.zarr."
         )
+    if lazy := {name: coord.variable for name, coord in results.coords.items() if coord.chunks}:
+        results = results.assign_coords(xr.Dataset(lazy).compute().variables)
     tidied = results.drop_vars([name for name in results if name in VARIABLES])
     for name in VARIABLES.keys() & results.keys():
         variable, dims = results[name].variable, VARIABLES[name].dims.split()
@@ -126,7 +128,6 @@ def chance(results: xr.Dataset) -> float:
 def summarised(results: xr.Dataset) -> xr.Dataset:
     """Attach the reductions that many figures use, so that lazy results are read once for all of them."""
     results = tidy(results)
-    results = results.assign_coords({name: coord.compute() for name, coord in results.coords.items()})
     if "r2" in results or "curve" in results:
         results["_scores"] = scores(results).variable
     if (mask := significant(results)) is not None:

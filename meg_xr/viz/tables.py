@@ -1,5 +1,6 @@
 """The report's tables."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -23,7 +24,7 @@ class Table(NamedTuple):
 
 def summary(results: xr.Dataset) -> Table | None:
     """A row per model: its mean score, its peak, and what was significant."""
-    if "model" not in results.dims:
+    if "_scores" not in results and "_significant" not in results:
         return None
     mask, rows = reading.significant(results), []
     scores, window = reading.in_window(reading.scores(results)) if "_scores" in results else (None, "")
@@ -65,14 +66,31 @@ def details(results: xr.Dataset) -> list[Table]:
 
 
 def _clusters(results: xr.Dataset) -> Iterator[Table]:
-    if "cluster" not in results and "group_cluster" not in results:
+    if not any(str(name).endswith("cluster") for name in results):
         return
     from meg_xr.inference import cluster_table
 
-    found = cluster_table(results)
+    # The table reads a subject at a time, which is slow on a lazy store; whole models are quick and small.
+    wanted = results[[name for name in results if re.search("cluster|statistic|_t$|_corrected", str(name))]]
+    parts = [wanted.drop_dims("model", errors="ignore")]
+    parts += [
+        wanted.drop_dims("comparison", errors="ignore").isel(model=[number])
+        for number in range(wanted.sizes.get("model", 0))
+    ]
+    found = [row for part in parts for row in cluster_table(part.compute()).to_dict("records")]
+    rows = [
+        {name: row[name] for name in ("test", "model", "subject")}
+        | {"p-value": row["p"], "mass": row["mass"], "sensors": row["n_sensors"]}
+        | {
+            "From (ms)": 1000 * row["tmin"],
+            "To (ms)": 1000 * row["tmax"],
+            "Peak (ms)": 1000 * row["peak_time"],
+        }
+        | {"Peak sensor": row["peak_sensor"]}
+        for row in sorted(found, key=lambda row: row["test"] == "subject")
+    ]
     caption = f"Clusters with family-wise p ≤ {reading.LEVEL}. Their extent is a description, not a test."
-    found = found[found["p"] <= reading.LEVEL]
-    yield _table("Cluster table", caption + " There are none." * found.empty, found.to_dict("records"))
+    yield _table("Cluster table", caption + " There are none." * (not rows), rows)
 
 
 def _alphas(results: xr.Dataset) -> Iterator[Table]:
@@ -140,6 +158,8 @@ def _cell(value: Any) -> str:
         return "–"
     if isinstance(value, float | np.floating):
         return (
-            f"{value:,.0f}" if abs(value) >= 1000 else np.format_float_positional(value, 3, False, False, "-")
+            f"{value:,.0f}"
+            if abs(float(value)) >= 1000
+            else np.format_float_positional(value, 3, False, False, "-")
         )
     return str(value)

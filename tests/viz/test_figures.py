@@ -1,4 +1,3 @@
-
 import matplotlib as mpl
 import numpy as np
 import pytest
@@ -15,7 +14,9 @@ FEW = ["glove", "past1", "past5", "past-lag1", "layer1", "untrained", "gain"]
 
 
 def curves_in(axes):
-    return {line.get_label(): line.get_ydata() for line in axes.lines if not line.get_label().startswith("_c")}
+    return {
+        line.get_label(): line.get_ydata() for line in axes.lines if not line.get_label().startswith("_c")
+    }
 
 
 def dots_in(axes):
@@ -57,7 +58,9 @@ def test_contexts_and_layers_vary_one_thing(planted):
     past, future, summary = viz.contexts(planted).axes
     assert list(curves_in(past)) == ["1", "3", "5", "20"] and list(curves_in(future)) == ["5", "20"]
     window = planted.r2.sel(time=slice(0.05, 0.55)).mean(("subject", "sensor", "time"))
-    np.testing.assert_allclose(curves_in(summary)["Past"], window.sel(model=["past1", "past3", "past5", "past20"]))
+    np.testing.assert_allclose(
+        curves_in(summary)["Past"], window.sel(model=["past1", "past3", "past5", "past20"])
+    )
     by_layer = viz.layers(planted).axes[1].lines[0].get_ydata()
     np.testing.assert_allclose(by_layer, window.sel(model=["layer1", "past5"]))
 
@@ -112,10 +115,13 @@ def test_noise_stays_flat_and_pale(null, draw):
 
 AWKWARD = {
     "one subject, sensor and time": lambda r: r.isel(subject=0, sensor=0, time=13),
-    "one model, no coordinates": lambda r: r.sel(model="past5").drop_vars([c for c in r.coords if c not in r.dims]),
+    "one model, no coordinates": lambda r: r.sel(model="past5").drop_vars(
+        [c for c in r.coords if c not in r.dims]
+    ),
     "all missing": lambda r: r * np.nan,
     "mixed types, some unplaced": lambda r: r.assign_coords(
-        sensor_type=("sensor", ["mag", "eeg"] * 11 + ["grad"] * 2), sensor_x=r.sensor_x.where(r.sensor_x < 0.1)
+        sensor_type=("sensor", ["mag", "eeg"] * 11 + ["grad"] * 2),
+        sensor_x=r.sensor_x.where(r.sensor_x < 0.1),
     ),
     "tests alone": lambda r: r[["statistic", "p_fdr", "group_statistic", "p_group_fwe"]],
 }
@@ -161,4 +167,6 @@ def test_bad_input_is_refused(planted, call, message):
 def test_figures_leave_no_global_state(planted):
     before = mpl.rcParams["font.size"], mpl.rcParams["pdf.fonttype"]
     figure = viz.curves(planted)
-    assert figure.canvas.manager is None and (mpl.rcParams["font.size"], mpl.rcParams["pdf.fonttype"]) == before
+    assert (
+        figure.canvas.manager is None and (mpl.rcParams["font.size"], mpl.rcParams["pdf.fonttype"]) == before
+    )

@@ -103,7 +103,7 @@ def join(name: str, features: Any, words: xr.Dataset, subjects: list[Subject], o
                     row, column = np.argwhere(~np.isfinite(used))[0]
                     raise InputError(
                         f"Features {name!r} hold {used[row, column]} at word {features.word.values[index[row]]}, "
-                        f"feature {features.feature.values[column]}. Give it a value, or drop that word from the epochs."
+                        f"feature {features.feature.values[column]}. Give it a value, or drop that epoch."
                     )
                 seen[index.tobytes()] = Rows(parcel, index, digest(used))
             rows[subject.label] = seen[index.tobytes()]

@@ -1,6 +1,7 @@
 """The block sign-flip null with refitting. ``docs/methods.md`` gives the reason for each step."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from array_api_compat import array_namespace
@@ -102,7 +103,7 @@ def whiten(
     ``features`` and ``nuisance`` are (row, column); ``words`` and ``blocks`` give each row's, ascending.
     """
     edges = np.searchsorted(blocks, np.arange(len(block_folds) + 1)).tolist()
-    slices = [slice(*edge) for edge in zip(edges[:-1], edges[1:], strict=True)]
+    slices = [slice(*edge) for edge in pairwise(edges)]
     columns = _centred_columns(features, slices)
     folds, bases = [], []
     kept = np.isin(np.arange(block_folds.max() + 1), block_folds[blocks]).astype(float)

@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
+from itertools import islice
 
 import numpy as np
 import regex
@@ -15,8 +16,9 @@ MIN_ALIGNED = 0.9
 # Sources disagree on where words end ("It s", "far-fetched"), so runs of letters are compared instead.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
 _RUN = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]+"
-_ATOM = regex.compile(rf"(?V1)[{_UNSPACED}]|{_RUN}")
-WORD = regex.compile(rf"(?V1){ABBREVIATION}|\d+(?:[.,]\d+)+|[{_UNSPACED}]|{_RUN}(?:['’]{_RUN})*")
+_ATOM = regex.compile(rf"[{_UNSPACED}]|{_RUN}", regex.V1)
+_WHOLE = regex.compile(rf"[{_UNSPACED}]|{_RUN}(?:['’]{_RUN})*", regex.V1)
+WORD = regex.compile(rf"{ABBREVIATION}|\d+(?:[.,]\d+)+|{_WHOLE.pattern}", regex.V1)
 
 # Matching is quadratic, so a longer stretch with no three words in common is left unmatched.
 _MAX_PAIRS = 4_000_000
@@ -24,17 +26,33 @@ _MAX_PAIRS = 4_000_000
 
 def match_words(words: Sequence[str], text: str) -> np.ndarray:
     """(word, 2): where each word starts and stops in ``text``, or -1 where it is not found."""
-    owned = [(number, _key(atom)) for number, word in enumerate(words) for atom in _ATOM.findall(word)]
-    atoms = list(_ATOM.finditer(text))
-    spans = np.full((len(words), 2), -1)
-    for mine, theirs in _pairs([key for _, key in owned], [_key(atom[0]) for atom in atoms]):
-        span, atom = spans[owned[mine][0]], atoms[theirs]
-        if span[0] < 0:
-            span[:] = atom.span()
-        elif not _ATOM.search(text, int(span[1]), atom.start()):
-            span[1] = atom.end()
-    _match_respelt(words, text, spans)
+    # Whole words go first, or "Roy" would take a "Roy's" that comes before it.
+    spans = _match(words, text, _WHOLE, 0, len(text))
+    for rows, start, stop in _unmatched(spans, len(text)):
+        spans[rows] = _match(words[rows], text, _ATOM, start, stop)
+    for rows, start, stop in _unmatched(spans, len(text)):
+        spans[rows] = list(_respelt(words[rows], text, start, stop))
     return spans
+
+
+def _match(words: Sequence[str], text: str, piece: regex.Pattern, start: int, stop: int) -> np.ndarray:
+    owned = [(number, _key(part)) for number, word in enumerate(words) for part in piece.findall(word)]
+    parts = list(piece.finditer(text, start, stop))
+    spans = np.full((len(words), 2), -1)
+    for ours, theirs in _pairs([key for _, key in owned], [_key(part[0]) for part in parts]):
+        span, part = spans[owned[ours][0]], parts[theirs]
+        if span[0] < 0:
+            span[:] = part.span()
+        elif not _ATOM.search(text, int(span[1]), part.start()):
+            span[1] = part.end()
+    return spans
+
+
+def _unmatched(spans: np.ndarray, size: int) -> list[tuple[slice, int, int]]:
+    """Each run of words not yet found, with the stretch of text where they must lie."""
+    runs = np.flatnonzero(np.diff(spans[:, 0] < 0, prepend=False, append=False)).reshape(-1, 2)
+    starts, stops = np.r_[0, spans[:, 1]], np.r_[spans[:, 0], size]
+    return [(slice(first, after), int(starts[first]), int(stops[after])) for first, after in runs]
 
 
 def _key(word: str) -> str:
@@ -54,14 +72,12 @@ def _pairs(ours: list[str], theirs: list[str]) -> Iterator[tuple[int, int]]:
         i, j = a + size, b + size
 
 
-def _match_respelt(words: Sequence[str], text: str, spans: np.ndarray) -> None:
-    """Give an unmatched word a similar spelling ("dont", "colour") that lies just after its predecessor."""
-    limits = np.minimum.accumulate(np.where(spans[:, 0] < 0, len(text), spans[:, 0])[::-1])[::-1]
-    place = 0
-    for number, word in enumerate(words):
-        if spans[number, 0] < 0:
-            for _, candidate in zip(range(10), WORD.finditer(text, place, int(limits[number])), strict=False):
-                if SequenceMatcher(None, _key(word)[:100], _key(candidate[0])[:100]).ratio() >= 0.75:
-                    spans[number] = candidate.span()
-                    break
-        place = max(place, int(spans[number, 1]))
+def _respelt(words: Sequence[str], text: str, start: int, stop: int) -> Iterator[tuple[int, int]]:
+    """For each word, a similar spelling ("colour") among the next few words of the text."""
+    for word in words:
+        span = (-1, -1)
+        for candidate in islice(WORD.finditer(text, start, stop), 3):
+            if SequenceMatcher(None, _key(word)[:100], _key(candidate[0])[:100]).ratio() >= 0.75:
+                span, start = candidate.span(), candidate.end()
+                break
+        yield span

@@ -3,7 +3,8 @@
 This module imports torch, so it is imported where it is used.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,16 @@ _BERT_LAYERS = ("bert", "roberta", "xlm-roberta", "camembert")
 # On AMD processors torch's default product leaves AVX-512 unused. With AVX2 alone it is the faster one.
 _ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
+# With up to this many tokens read per sequence, the last layer is cheaper without keys and values.
+_FEW = 3
+
 
 class Reader:
     """Reads ``layers`` of a network, numbered as transformers numbers ``hidden_states``."""
 
     def __init__(self, network: Any, layers: Collection[int]) -> None:
         self.network, self.layers, self.top = network, set(layers), max(layers)
+        self.scratch = torch.empty(0, dtype=network.dtype, device=network.device)
         config = network.config
         self.bert = config.model_type in _BERT_LAYERS and not config.is_decoder
         stacks = [
@@ -50,37 +55,74 @@ class Reader:
         for number, block in enumerate(self.network.encoder.layer):
             if number in self.layers:
                 states[number] = hidden[rows]
-            hidden = _bert_layer(block, hidden, tokens, number == 0, rows if number + 1 == self.top else None)
+            attention, last = block.attention.self, number + 1 == self.top
+            if last and len(rows) <= _FEW * len(tokens):
+                mixed = _attend_from(attention, hidden.view(*tokens.shape, -1), rows)
+            else:
+                project = (
+                    partial(_linear, values=hidden) if number else _embedded(self.network.embeddings, tokens)
+                )
+                mixed = _attend(attention, project, tokens.shape)[rows if last else ...]
+            hidden = _add_and_norm(block.attention.output, mixed, hidden[rows if last else ...])
+            hidden = _add_and_norm(block.output, self._expand(block.intermediate, hidden), hidden)
         states[self.top] = hidden if self.top else hidden[rows]
         return states
 
+    def _expand(self, intermediate: Any, hidden: torch.Tensor) -> torch.Tensor:
+        """The feed-forward layer's wide step, in place: fresh memory of that size costs page faults."""
+        dense = intermediate.dense
+        if _ONEDNN or self.network.config.hidden_act != "gelu":
+            return intermediate.intermediate_act_fn(_linear(dense, hidden))
+        self.scratch.resize_(len(hidden), dense.out_features)
+        return torch.ops.aten.gelu_(torch.addmm(dense.bias, hidden, dense.weight.T, out=self.scratch))
 
-def _bert_layer(
-    block: Any, hidden: torch.Tensor, tokens: torch.Tensor, first: bool, rows: torch.Tensor | None
-) -> torch.Tensor:
-    """One layer on (sequence x token, width). Given ``rows``, the others serve only as keys and values."""
-    attention = block.attention.self
-    projections = (attention.query, attention.key, attention.value)
-    if first:
-        # Before any attention, a state depends on its token and position alone.
-        places = torch.arange(tokens.shape[1], device=tokens.device)
-        kinds, kind = torch.unique((tokens * len(places) + places).flatten(), return_inverse=True)
-        distinct = hidden.new_empty(len(kinds), hidden.shape[1]).index_copy_(0, kind, hidden)
-        projected = [_linear(module, distinct).index_select(0, kind) for module in projections]
-    elif rows is not None:
-        query = torch.zeros_like(hidden).index_copy_(0, rows, _linear(attention.query, hidden[rows]))
-        projected = [query, *(_linear(module, hidden) for module in projections[1:])]
-    else:
-        projected = [_linear(module, hidden) for module in projections]
+
+def _attend(attention: Any, project: Callable[[Any], torch.Tensor], shape: torch.Size) -> torch.Tensor:
+    """Self-attention for every token, as (sequence x token, width)."""
     heads = [
-        part.view(*tokens.shape, attention.num_attention_heads, -1).transpose(1, 2) for part in projected
+        project(module).view(*shape, attention.num_attention_heads, -1).transpose(1, 2)
+        for module in (attention.query, attention.key, attention.value)
     ]
-    mixed = functional.scaled_dot_product_attention(*heads).transpose(1, 2).reshape(hidden.shape)
-    if rows is not None:
-        mixed, hidden = mixed[rows], hidden[rows]
-    hidden = _add_and_norm(block.attention.output, mixed, hidden)
-    inner = block.intermediate.intermediate_act_fn(_linear(block.intermediate.dense, hidden))
-    return _add_and_norm(block.output, inner, hidden)
+    return functional.scaled_dot_product_attention(*heads).transpose(1, 2).reshape(shape.numel(), -1)
+
+
+def _attend_from(attention: Any, hidden: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+    """Self-attention for a few rows of (sequence, token, width), without forming keys or values.
+
+    Per head, q . (K x) = (K'q) . x and sum(a V x) = V sum(a x). The key's bias cancels in the softmax.
+    """
+    n_heads, width = attention.num_attention_heads, hidden.shape[-1]
+    key, value = (module.weight.view(n_heads, -1, width) for module in (attention.key, attention.value))
+    query = _linear(attention.query, hidden.flatten(0, 1)[rows]) * key.shape[1] ** -0.5
+    probes = query.view(len(rows), n_heads, -1).transpose(0, 1) @ key  # (head, row, width)
+    seen = hidden.index_select(0, rows // hidden.shape[1])  # (row, token, width)
+    pooled = (probes.transpose(0, 1) @ seen.mT).softmax(-1) @ seen
+    return (pooled.transpose(0, 1) @ value.mT).transpose(0, 1).flatten(1) + attention.value.bias
+
+
+def _embedded(embeddings: Any, tokens: torch.Tensor) -> Callable[[Any], torch.Tensor]:
+    """Apply a linear module to the embeddings, at the cost of the distinct tokens and positions.
+
+    An embedding is (word + position, centred) / spread * gain + shift, which is linear but for the spread.
+    """
+    norm = embeddings.LayerNorm
+    first = getattr(embeddings, "padding_idx", -1) + 1  # RoBERTa's positions start after the padding token's
+    kinds, kind = torch.unique(tokens, return_inverse=True)
+    places = embeddings.position_embeddings.weight[first : first + tokens.shape[1]]
+    parts = torch.cat(
+        [embeddings.word_embeddings(kinds), places + embeddings.token_type_embeddings.weight[0]]
+    )
+    parts -= parts.mean(-1, keepdim=True)
+    words, places = parts[: len(kinds)], parts[len(kinds) :]
+    squares = words.square().sum(-1, keepdim=True) + 2 * words @ places.T + places.square().sum(-1)
+    scale = (squares.gather(0, kind) / parts.shape[1] + norm.eps).rsqrt()[..., None]
+
+    def project(module: Any) -> torch.Tensor:
+        table = functional.linear(parts * norm.weight, module.weight)
+        summed = functional.embedding(kind, table).add_(table[len(kinds) :])
+        return torch.addcmul(module(norm.bias), summed, scale, out=summed)
+
+    return project
 
 
 def _add_and_norm(output: Any, values: torch.Tensor, residual: torch.Tensor) -> torch.Tensor:

@@ -21,6 +21,7 @@ Texts = Text | Mapping[str, Text | Sequence[Text]]
 
 MAX_TEXT_BYTES = 10_000_000
 _SUFFIXES = {"transcripts": (".txt",), "trees": (".txt", ".mrg", ".tree", ".trees", ".ptb")}
+_LIKE_A_PATH = re.compile(r"\.(txt|mrg|trees?|ptb)$|^[^\s/]*/\S*$", re.IGNORECASE)
 _ADDED = ("written", "separator", "timed")
 
 
@@ -108,10 +109,9 @@ def read_texts(texts: Texts, stories: list[str], what: str) -> dict[str, tuple[s
 
 
 def _read(source: Text) -> tuple[str, str]:
-    # A string is the text itself if it has spaces and neither names a file nor looks like one.
-    if isinstance(source, str) and re.search(r"\s", source) and not re.search(r"\.(txt|mrg)$", source, re.I):  # noqa: SIM102
-        if not os.path.isfile(source):  # noqa: PTH113 (Path.is_file raises for a long text)
-            return "the text given", source
+    # A string is the text unless it looks like a path or names a file. Path.is_file raises on long text.
+    if isinstance(source, str) and not (_LIKE_A_PATH.search(source) or os.path.isfile(source)):  # noqa: PTH113
+        return f"the text {source[:30]!r}", source
     path = Path(source).expanduser()
     if path.is_file() and path.stat().st_size > MAX_TEXT_BYTES:
         raise InputError(f"{path} is over {MAX_TEXT_BYTES:,} bytes. Give the text of one story.")

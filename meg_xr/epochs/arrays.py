@@ -36,8 +36,8 @@ def from_array(
     Parameters
     ----------
     data
-        (word, sensor, time) or (word, sensor, time, subject), or a mapping from subjects to arrays. An epoch or
-        a sensor that a subject lacks is all NaN.
+        (word, sensor, time) or (word, sensor, time, subject), or a mapping from subjects to arrays. An epoch
+        or a sensor that a subject lacks is all NaN.
     words
         A row for each word of ``data``: the table from ``read_words``, any table with a column of text, or a
         list of strings. Where ``data`` is a mapping, this may be one too.
@@ -104,7 +104,8 @@ def _by_subject(
         or not {"word"} <= set(axes) <= set(EPOCH_DIMS)
     ):
         raise InputError(
-            f"Name the {array.ndim} axes of data with dims=, from {EPOCH_DIMS}, as in dims=('word', 'subject')."
+            f"Name the {array.ndim} axes of data with dims=, from {EPOCH_DIMS}, "
+            "as in dims=('word', 'subject')."
         )
     whole = xr.DataArray(array, dims=axes).expand_dims([dim for dim in EPOCH_DIMS if dim not in axes])
     count = whole.sizes["subject"]

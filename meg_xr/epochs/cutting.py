@@ -7,6 +7,7 @@ and the whole signal is never in memory.
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import mne
@@ -123,6 +124,8 @@ class _Cutter:
         response = fft.rfft(centred).real
         if self.between_samples:  # then the filter also turns samples into a cubic spline's coefficients
             response *= 3 / (2 + np.cos(2 * np.pi * fft.rfftfreq(self.length)))
+        buffer = max(1, round(min(self.raw.buffer_size_sec, 2) * rate))  # files hold whole buffers
+        self.step = buffer * max(1, _READ_VALUES // (len(picks) * buffer))
         self.gain = taps.sum()
         self.response = np.repeat(response, 2).astype(np.float32)  # for real and imaginary parts
         self.filters = len(taps) > 1 or self.between_samples
@@ -167,12 +170,12 @@ class _Cutter:
         signal = np.empty((len(self.picks), self.length), np.float32)
         signal[:, stop - start :] = 0
         inside = signal[:, low - start : high - start]
-        step = max(256, _READ_VALUES // len(self.picks))
-        for at in range(low, high, step):
-            part = self._read(at, min(at + step, high))
+        for at, until in pairwise([low, *range(low - low % self.step + self.step, high, self.step), high]):
+            part = self._read(at, until)
             if at == low:  # an offset far above the signal would use up float32's digits
                 level = np.nan_to_num(part[:, :1], posinf=0, neginf=0) * self.filters
-            np.subtract(part, level, out=inside[:, at - low : at - low + step], casting="same_kind")
+            part -= level
+            inside[:, at - low : until - low] = part
         before, after = signal[:, : low - start][:, ::-1], signal[:, high - start : stop - start]
         for outside, inward in ((before, inside), (after, inside[:, ::-1])):
             count = min(outside.shape[1], inward.shape[1] - 1)
@@ -182,7 +185,8 @@ class _Cutter:
 
     def _read(self, start: int, stop: int) -> np.ndarray:
         try:
-            return self.raw.get_data(self.picks, start, stop)
+            part = self.raw.get_data(self.picks, start, stop)
+            return part.copy() if self.raw.preload else part
         except (ValueError, RuntimeError, AssertionError, IndexError, TypeError, AttributeError) as error:
             raise InputError(
                 f"{self.name} is cut short or damaged at {start / self.raw.info['sfreq']:.0f} s "

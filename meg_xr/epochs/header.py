@@ -28,6 +28,7 @@ class Header:
     channels: list[str]  # all of them, picked or not
     bad_spans: list[tuple[float, float, str]]  # onset from the first sample, duration, description
     files: list[Path]
+    loaded_bytes: int  # of a format that MNE can only load whole
 
 
 def read_header(entry: Entry, picks: Any, montage: Any) -> Header:
@@ -52,6 +53,7 @@ def read_header(entry: Entry, picks: Any, montage: Any) -> Header:
             raw.ch_names,
             [span for span in spans if span[2].lower().startswith(starts)],
             [file for file in dict.fromkeys(file.resolve() for file in files) if file.is_file()],
+            12 * len(raw.ch_names) * int(raw.n_times) if raw.preload else 0,
         )
 
 

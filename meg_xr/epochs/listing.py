@@ -195,7 +195,7 @@ def _job(
     )
     cut = Cut(onsets[kept], header.sensors.index.tolist(), sorted(marked), stretches)
     memory = memory_needed(settings, header.rate, header.n_samples, len(cut.onsets), len(cut.sensors))
-    return Job(entry, header, part, cut, memory)
+    return Job(entry, header, part, cut, memory + header.loaded_bytes)
 
 
 def _check_fit(entry: Entry, header: Header, words: pd.DataFrame, settings: Preprocessing) -> None:

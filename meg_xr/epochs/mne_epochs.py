@@ -64,8 +64,8 @@ def from_mne(
     Parameters
     ----------
     epochs
-        An ``mne.Epochs`` or the path of an -epo.fif file; a list, with one for each subject; or a mapping from
-        subjects to one, or to a list of their runs. BIDS-style file names give subject, session and story.
+        An ``mne.Epochs`` or the path of an -epo.fif file; a list, with one for each subject; or a mapping
+        from subjects to one, or to a list of runs. BIDS-style file names give subject, session and story.
     words
         The table from ``read_words`` whose labels to use. It is needed only if the metadata did not come from
         it. Epochs without metadata need a row for each event that they were cut at.

@@ -9,6 +9,7 @@ import numpy as np
 from meg_xr.errors import InputError
 
 MAX_TIMES = 20_000
+MIN_FREQ = 0.005  # Hz; its filter is eleven minutes long
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ class Preprocessing:
                 f"Frequencies must be positive, with l_freq below h_freq; got l_freq={self.l_freq}, "
                 f"h_freq={self.h_freq}, sfreq={self.sfreq:g}. None turns an edge of the filter off."
             )
+        if edges and edges[0] < MIN_FREQ:
+            raise InputError(f"l_freq and h_freq must be at least {MIN_FREQ} Hz, or None for no edge.")
         if edges and edges[-1] > self.sfreq / 2:
             raise InputError(
                 f"{edges[-1]:g} Hz would alias in epochs at sfreq={self.sfreq:g}. "

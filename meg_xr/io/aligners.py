@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ _TIER_SIZE = re.compile(
 def read_textgrid(path: Path, tier: str | None) -> pd.DataFrame:
     """One tier of a long or short TextGrid, as strings in the columns text, start and end."""
     # praatio loses the last interval of a short TextGrid that does not end in a line break.
-    text = "\n".join(line for line in re.split(r"\r\n?|\n", read_text(path)) if line.strip()) + "\n"
+    text = "\n".join(line.rstrip() for line in re.split(r"\r\n?|\n", read_text(path)) if line.strip()) + "\n"
     text = text.replace('"TextGrid"\n', '"TextGrid"\n\n', 1)
     if "TextGrid" not in text[:200]:
         raise InputError(f"{path} is not a TextGrid. In Praat, use 'Save as text file'.")
@@ -102,4 +103,4 @@ def as_cell(value: Any) -> str:
     """One value as a table would hold it, so that 3.0 and 3 are both "3"."""
     if isinstance(value, float):
         return "" if value != value else str(value).removesuffix(".0")
-    return "" if value is None or value is pd.NA else str(value).strip()
+    return "" if value is None or value is pd.NA else unicodedata.normalize("NFC", str(value).strip())

@@ -121,6 +121,9 @@ def to_netcdf(
 ) -> Path:
     """Write everything, with its labels, to a netCDF-4 file that ``xarray.open_dataset`` reads."""
     dataset = _as_dataset(obj).drop_encoding().copy()
+    for holder in dataset.variables.values():
+        if holder.dtype == object:  # netCDF must see strings to know their type
+            holder.load()
     for holder in (dataset, *dataset.variables.values()):
         holder.attrs = {name: _attribute(value) for name, value in holder.attrs.items()}
     with _new_file(path, overwrite) as scratch:

@@ -104,7 +104,7 @@ def _groups(obj: xr.DataArray | xr.Dataset) -> dict[str, np.ndarray]:
 
 
 def _centre(xyz: np.ndarray) -> np.ndarray:
-    """The centre of the sphere through the sensors, on the midline; the origin if they are too few to tell."""
+    """The centre of the sphere through the sensors, on the midline; the origin if they are too few."""
     design = np.c_[2 * xyz[:, 1:], np.ones(len(xyz))]
     solution, _, rank, _ = np.linalg.lstsq(design, (xyz**2).sum(axis=1))
     centre = np.r_[0.0, solution[:2]]

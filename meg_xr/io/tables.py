@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
@@ -21,6 +22,7 @@ MISSING = frozenset({"", "n/a", "N/A", "NA", "#N/A", "nan", "NaN", "None", "null
 _DELIMITERS = "\t;,|"
 _SAMPLE_LINES = 200
 _WHOLE = "0"
+_TOTAL = re.compile(r"(?i:(?:grand )?totals?|sum):?")
 _POINT = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?|[iI]nf)")
 _COMMA = re.compile(r"[+-]?(?:\d+(?:,\d*)?|,\d+)(?:[eE][+-]?\d+)?")
 _COMMA_GROUPS = re.compile(r"[+-]?(?:[1-9]\d{0,2}(?:,\d{3})+|\d{1,3})(?:\.\d+)?")
@@ -40,12 +42,12 @@ def read_table(
 
 
 def read_text(path: Path) -> str:
-    """The text of a UTF-8 or UTF-16 file."""
+    """The text of a UTF-8 or UTF-16 file, with its accents composed."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB for a text file.")
         data = path.read_bytes()
-        return data.decode(json.detect_encoding(data))
+        return unicodedata.normalize("NFC", data.decode(json.detect_encoding(data)))
     except OSError as error:
         hint = "It is a link to a file that has not been fetched." if path.is_symlink() else "Check the path."
         raise InputError(f"Cannot read {path}: {error.strerror}. {hint}") from None
@@ -57,7 +59,7 @@ def read_text(path: Path) -> str:
 def read_cells(path: str | PathLike[str], *, names: Collection[str] = TEXT_COLUMNS) -> pd.DataFrame:
     """The file's cells as strings. ``names`` are column names that help to tell the header from a title."""
     path = Path(path)
-    lines = read_text(path).replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    lines = read_text(path).replace("\0", "").replace("\r\n", "\n").replace("\r", "\n").split("\n")
     sample = list(islice(((n, line) for n, line in enumerate(lines) if line.strip()), _SAMPLE_LINES))
     if not sample:
         raise InputError(f"{path} is empty.")
@@ -66,6 +68,12 @@ def read_cells(path: str | PathLike[str], *, names: Collection[str] = TEXT_COLUM
     if not rows:
         raise InputError(f"{path} has only empty cells.")
     start = _find_header(rows, {name.casefold() for name in names})
+    if len(rows[start]) == 1:  # one column, whose commas are decimal or part of its text
+        delimiter = "\0"
+    if all(map(_POINT.fullmatch, rows[start])) and _has_data(rows[start], set()) and rows[start] != ["0"]:
+        raise InputError(
+            f"{path}, line {start + 1}: the table starts with numbers. Add a row of column names."
+        )
     body = dict(_body(lines, start, rows[start], delimiter, path))
     columns = [name or f"column_{i + 1}" for i, name in enumerate(rows[start])]
     if repeated := [name for name, count in Counter(columns).items() if count > 1]:
@@ -107,7 +115,18 @@ def _find_header(rows: dict[int, list[str]], names: set[str]) -> int:
             return n
     # pandas and R leave the first column, their row names, without a name.
     covering = (n for n, row in rows.items() if all(i < len(row) and row[i] for i in used if i))
-    return next(covering, next(iter(rows)))
+    found = next(covering, next(iter(rows)))
+    above = [n for n in rows if n < found]
+    # Rows wider than their header must not make it look like a title.
+    return above[-1] if above and _has_data(rows[found], names) else found
+
+
+def _has_data(row: list[str], names: set[str]) -> bool:
+    """Whether a row holds numbers, other than as the names of columns: word, 0, 1, 2."""
+    values = [cell for cell in row if _POINT.fullmatch(cell) or _COMMA.fullmatch(cell)]
+    counts = values in ([str(i + first) for i in range(len(values))] for first in (0, 1))
+    named = row[0].casefold() in names and all(value.isdigit() for value in values)
+    return bool(values) and not named and not (counts and len(values) > 1)
 
 
 def _body(
@@ -171,7 +190,17 @@ def with_numbers(
         if len(found) > 1:
             found = _settle(cells[name], decimal or "".join(certain), source)
         typed[name] = _parse(values, found) if found else np.array(values, dtype=object)
-    return pd.DataFrame(typed, index=cells.index)
+    table = pd.DataFrame(typed, index=cells.index)
+    return table.iloc[:-1] if _ends_in_totals(table) else table
+
+
+def _ends_in_totals(table: pd.DataFrame) -> bool:
+    """Whether the last row says "Total" and holds a column's sum, as spreadsheets add it."""
+    if len(table) < 4 or not any(_TOTAL.fullmatch(str(cell)) for cell in table.iloc[-1]):
+        return False
+    values = table.select_dtypes("number").to_numpy(dtype=float)
+    sums = np.nansum(values[:-1], axis=0)
+    return bool((np.isclose(values[-1], sums, rtol=1e-4) & (sums != values[-2]) & (sums != 0)).any())
 
 
 def _decimal_marks(values: list[str]) -> str:

@@ -31,6 +31,7 @@ UNITS |= {"sample": "samples", "samples": "samples"}
 _UNIT_IN_NAME = re.compile(rf"(.+?)[\s_(\[]+({'|'.join(UNITS)})[)\]]?", re.I)
 _BAD_SPAN = re.compile(r"(?i:bad)[_ ].*")
 _OTHER_KIND = re.compile(r"'kind': '(?!word')")
+_OTHER_EVENTS = re.compile(r"(?i:(?:phon|syllab|morph|sound|audio|sentence|phrase|response|button|bad_).*)")
 _LABEL = re.compile(r".+/\d{4,}")
 _RESERVED = ("word", "text", "onset", "story", "duration")
 
@@ -188,12 +189,12 @@ def _is_word(cells: pd.DataFrame, text: str) -> np.ndarray:
     others = {v for v in set(values) if PAUSES.fullmatch(v) or (text == "trial_type" and _BAD_SPAN.match(v))}
     keep = np.array([value not in others for value in values], dtype=bool)
     for name in ("kind", "trial_type", "type", "tier"):
-        if (column := find_column(cells.columns, [name])) not in (None, text):
-            marked = cells[column].isin(["word", "Word", "WORD", "words"]).to_numpy()
-            # Rows of another kind, such as phonemes, may repeat their word's text. "nonword" rows are heard.
-            if marked.any() or (name == "kind" and cells[column].isin(["phoneme", "sound"]).all()):
-                kinds = [kind for kind in set(cells[column].to_numpy()) if re.search("word", kind, re.I)]
-                return keep & cells[column].isin(kinds).to_numpy()
+        column = find_column(cells.columns, [name])
+        kinds = set() if column in (None, text) else set(cells[column].to_numpy())
+        # Rows for phonemes and the like may repeat the text of their word.
+        if name == "kind" or any(kind.lower() in ("word", "words") for kind in kinds):
+            others = {kind for kind in kinds if _OTHER_EVENTS.fullmatch(kind)}
+            keep &= ~cells[column].isin(others).to_numpy() if others else True
     return keep
 
 
@@ -242,20 +243,24 @@ def _unit_of(column: str) -> str | None:
     return match[2].lower() if match else "samples" if column in ("sample", "samples") else None
 
 
+def _typical_step(onsets: np.ndarray) -> float:
+    steps = np.diff(onsets)
+    return float(np.median(steps[steps > 0])) if (steps > 0).any() else 1.0
+
+
 def _check_onsets(onsets: np.ndarray, rows: pd.Index, source: str, *, declared: bool) -> None:
     place, untimed = rows.name or "row", np.isnan(onsets)
     if untimed.all():
         raise InputError(f"{source} gives no word an onset. Name the column of times with onset=.")
     if np.isinf(onsets).any():
         raise InputError(f"{source}, {place} {rows[np.isinf(onsets)][0]}: the onset is infinite. Correct it.")
-    steps = np.diff(onsets[~untimed])
-    step = np.median(steps[steps > 0]) if (steps > 0).any() else 1.0
-    if step > 30 and not declared:
+    # Stories may share a table and rows may be out of order, so each check takes the more lenient reading.
+    if (step := _typical_step(np.sort(onsets[~untimed]))) > 30 and not declared:
         raise InputError(
             f"{source}: the words would be {step:g} s apart, so these times seem not to be seconds. "
             "Say what they are with unit='ms', unit='samples' or unit='s'."
         )
-    if step < 0.02:
+    if (step := _typical_step(onsets[~untimed])) < 0.02:
         raise InputError(
             f"{source}: the words would be only {1000 * step:.2g} ms apart. Check unit= and onset=."
         )

@@ -19,6 +19,7 @@ from meg_xr.io.tables import find_column
 from meg_xr.io.word_file import LABEL, NoWords, Reading, keeps_labels, read_word_file
 from meg_xr.schema import check_words
 
+_REST = re.compile(r"rest|noise|empty", re.I)
 OnError = Callable[[str, Exception], None] | None
 
 
@@ -108,7 +109,7 @@ def _entries(source: Any) -> list[Entry]:
 def read_stimulus(
     entries: list[Entry], reading: Reading, sfreq: float | None = None
 ) -> tuple[pd.DataFrame, list[Heard]]:
-    """Every word that anyone heard, and each recording's share. Tasks without words, like rest, are left out.
+    """Every word that anyone heard, and each recording's share. Rest and noise recordings are left out.
 
     Labels come from all the entries, so they do not depend on which subjects are then analysed.
     """
@@ -135,7 +136,12 @@ def read_stimulus(
     for i, found in passages.items():
         heard[i].onsets = pd.concat([pd.Series(p.onsets, index=p.labels) for p in found]).dropna()
     spoken = {r.entry.entities.get("task") for r in heard if not isinstance(r.error, NoWords)}
-    return merge_labelled(given), [r for r in heard if r.entry.entities.get("task") in spoken]
+    silent = {task for task in (r.entry.entities.get("task", "") for r in heard) if task not in spoken}
+    for r in heard:
+        if (task := r.entry.entities.get("task")) in silent:
+            r.error = NoWords(f"{r.error} If the task {task!r} has no words, choose the others with tasks=.")
+    rest = {task for task in silent if _REST.match(task)}
+    return merge_labelled(given), [r for r in heard if r.entry.entities.get("task") not in rest]
 
 
 def _read_entry(recording: Heard, reading: Reading, sfreq: float | None) -> pd.DataFrame:
@@ -195,7 +201,7 @@ def merge_labelled(tables: list[pd.DataFrame]) -> pd.DataFrame:
 
 def by_subject(heard: list[Heard], subjects: Any, tasks: Any) -> dict[str, list[Heard]]:
     """The recordings of the chosen subjects and tasks."""
-    chosen = select((r.entry.entities.get("task", "") for r in heard), tasks, "task with words", "task-")
+    chosen = select((r.entry.entities.get("task", "") for r in heard), tasks, "task", "task-")
     heard = [r for r in heard if r.entry.entities.get("task", "") in chosen]
     names = select((r.entry.subject for r in heard), subjects, "subject with word events", "sub-")
     return {name: [r for r in heard if r.entry.subject == name] for name in names}

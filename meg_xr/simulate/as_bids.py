@@ -33,6 +33,7 @@ def bids(
     sessions: int = 1,
     sfreq: float = 1000.0,
     n_sensors: int = 208,
+    evoked: bool | None = None,
     seed: int = 0,
 ) -> Path:
     """Write a BIDS dataset with one recording per subject, session and story, and return its root.
@@ -41,11 +42,22 @@ def bids(
     responses to neighbouring words add up. ``read_words(path)`` gives back the labels and text of ``words``.
     The folder must be new, empty or an earlier simulation, which is kept if it has the same settings and
     replaced if not.
+
+    The common response overlaps too, so word timing, and any feature related to it, predicts some of it. By
+    default it is therefore left out when there are no ``effects``; ``evoked`` overrides that.
     """
     if not 80 <= sfreq <= 20_000:
         raise InputError(f"sfreq must be between 80 and 20,000 Hz, not {sfreq}.")
+    evoked = bool(effects) if evoked is None else evoked
     scene = stage(
-        words, effects, subjects=subjects, sessions=sessions, n_sensors=n_sensors, seed=seed, filtered=True
+        words,
+        effects,
+        subjects=subjects,
+        sessions=sessions,
+        n_sensors=n_sensors,
+        seed=seed,
+        filtered=True,
+        evoked=evoked,
     )
     _check_labels(words)
     stories = [(rows, _events(words.iloc[rows], sfreq)) for rows in _story_rows(words)]
@@ -55,6 +67,7 @@ def bids(
         words.to_csv(),
         truth_json(scene),
         scene.effects,
+        evoked,
         sessions,
         sfreq,
         n_sensors,

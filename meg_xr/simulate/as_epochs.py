@@ -36,6 +36,7 @@ def epochs(
     sfreq: float = 100.0,
     noise: str = "1/f",
     overlap: bool = True,
+    evoked_overlap: bool = False,
     baseline: tuple[float | None, float | None] | None = None,
     missing: float = 0.0,
     seed: int = 0,
@@ -48,6 +49,9 @@ def epochs(
     ``missing`` is the share of words that each subject lacks. More than one session adds a ``session``
     dimension, with the same responses and fresh noise. With ``out`` the epochs are written to that zarr store
     and returned lazily.
+
+    The response that all words share is the same in every epoch, so nothing but the ``effects`` can be
+    predicted. With ``evoked_overlap`` it spills into neighbouring epochs, where word timing predicts it.
     """
     if noise not in NOISES:
         raise InputError(f"Unknown noise {noise!r}. Give one of {list(NOISES)}.")
@@ -64,7 +68,8 @@ def epochs(
     offsets = np.arange(round(tmin * sfreq), round(tmax * sfreq) + 1)
     onsets, n_samples = _timeline(words, offsets, sfreq)
     check_size(n_samples, n_sensors, sfreq)
-    sources = _epoched_sources(scene, onsets, offsets, n_samples, sfreq, overlap)
+    overlaps = [overlap if n < len(scene.effects) else evoked_overlap for n in range(len(scene.responses))]
+    sources = _epoched_sources(scene, onsets, offsets, n_samples, sfreq, overlaps)
     window = _baseline_window(baseline, offsets / sfreq)
     cutter = _Cutter(scene, noise, onsets + offsets[0], n_samples, sfreq, sources, window, missing)
 
@@ -147,14 +152,14 @@ def _timeline(words: pd.DataFrame, offsets: np.ndarray, sfreq: float) -> tuple[n
 
 
 def _epoched_sources(
-    scene: Scene, onsets: np.ndarray, offsets: np.ndarray, n_samples: int, sfreq: float, overlap: bool
+    scene: Scene, onsets: np.ndarray, offsets: np.ndarray, n_samples: int, sfreq: float, overlaps: list[bool]
 ) -> np.ndarray:
-    if overlap:
-        sources = scene.sources(slice(None), onsets, n_samples, sfreq)[:, onsets[:, None] + offsets]
-    else:
-        sources = np.array([np.outer(r.amplitudes, r.waveform(offsets / sfreq)) for r in scene.responses])
-        sources[np.abs(sources) < 1e-12] = 0  # a Gaussian's tails would be slow, subnormal float32
-    return np.ascontiguousarray(sources.transpose(1, 0, 2), np.float32)
+    sources = scene.sources(slice(None), onsets, n_samples, sfreq)[:, onsets[:, None] + offsets]
+    for source, response, overlap in zip(sources, scene.responses, overlaps, strict=True):
+        if not overlap:
+            source[:] = np.outer(response.amplitudes, response.waveform(offsets / sfreq))
+    sources[np.abs(sources) < 1e-12] = 0  # a Gaussian's tails would be slow, subnormal float32
+    return np.ascontiguousarray(sources.transpose(1, 0, 2))
 
 
 def _baseline_window(

@@ -74,6 +74,7 @@ def stage(
     n_sensors: int,
     seed: int,
     filtered: bool,
+    evoked: bool = True,
 ) -> Scene:
     """Check the arguments that both simulators share, and size the responses.
 
@@ -95,7 +96,8 @@ def stage(
     ]
     left, right = (sensors.patch(sensors.locate(f"{side} temporal"), 0.05) for side in ("left", "right"))
     responses += [
-        Response(at, width, np.ones(len(words)), size * (left - right)) for at, width, size in _COMMON
+        Response(at, width, np.ones(len(words)), evoked * size * (left - right))
+        for at, width, size in _COMMON
     ]
     gains = [
         np.random.default_rng([seed, _GAIN, n]).lognormal(0, 0.1, len(responses)) for n in range(subjects)

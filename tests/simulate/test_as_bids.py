@@ -41,6 +41,13 @@ def test_mne_finds_the_effect_at_its_place_latency_and_strength(words, features,
     assert generator["Name"] == "meg_xr.simulate" and "300 ms" in generator["Description"]
 
 
+@pytest.mark.parametrize("evoked", [None, True])
+def test_without_effects_there_is_no_response_unless_asked(words, tmp_path, evoked):
+    raw = read(bids(tmp_path, words, evoked=evoked, **SMALL))
+    at_peak = raw.get_data()[:, np.round(100 * raw.annotations.onset).astype(int) + 10]
+    assert (np.abs(at_peak.mean(1) - raw.get_data().mean(1)).max() > 2e-14) == bool(evoked)
+
+
 def test_words_read_back_the_same(words, tmp_path):
     table = words.copy()
     table.loc[table.index[:5], "text"] = ["None", "1,000", 'a"b', "It s", "<script>"]

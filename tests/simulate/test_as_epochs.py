@@ -48,7 +48,7 @@ def test_ridge_learns_the_drawn_function_of_wide_features(words):
 
 
 def test_neighbouring_epochs_share_their_samples(words, features):
-    data = epochs(words, Effect(features), n_sensors=3).values
+    data = epochs(words, Effect(features), n_sensors=3, evoked_overlap=True).values
     step = round((words["onset"].iloc[1] - words["onset"].iloc[0]) * 100)
     np.testing.assert_allclose(data[0, :, step:], data[1, :, :-step], atol=1e-19, rtol=0)
 
@@ -58,6 +58,17 @@ def test_previous_word_shows_only_with_overlap(words, features, overlap):
     data = epochs(words, Effect(features, strength=0.9), n_sensors=1, overlap=overlap)
     previous = truth(data).amplitude[0].shift(word=1)
     assert (float(squared_correlation(data.sel(time=0.05), previous).item()) > 0.05) == overlap
+
+
+@pytest.mark.parametrize("evoked_overlap", [False, True])
+def test_without_effects_word_timing_predicts_nothing_unless_asked(words, evoked_overlap):
+    data = (
+        epochs(words, subjects=40, n_sensors=1, evoked_overlap=evoked_overlap).mean("subject").sel(time=0.3)
+    )
+    next_peak_is_here = abs(words["onset"].diff(-1) + 0.2) < 0.025
+    assert (
+        scipy.stats.pearsonr(data.values.ravel() * 1e13, next_peak_is_here * 1.0).pvalue < 1e-3
+    ) == evoked_overlap
 
 
 @pytest.mark.parametrize("kind", NOISES)

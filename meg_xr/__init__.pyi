@@ -28,3 +28,6 @@ from .io.export import to_evoked as to_evoked
 from .io.export import to_netcdf as to_netcdf
 from .io.picking import pick_sensors as pick_sensors
 from .io.words import read_words as read_words
+from .scheduling.clusters import local_cluster as local_cluster
+from .study.running import run_study as run_study
+from .study.status import open_partial as open_partial

@@ -90,7 +90,7 @@ def _one_sample(maps: xr.DataArray, settings: _Settings, two_sided: bool) -> dic
     for signs in settings.signs(n_subjects):
         for start in range(0, len(signs), step):
             tally.add(t_values(signs[start : start + step]))
-    p, p_max, p_cluster = p_values(tally.counts, settings.n_draws(n_subjects), observed)
+    p, p_max, p_cluster = p_values(tally.counts, settings.n_draws(n_subjects))
     mean = values.sum(axis=0) / counts
     error = np.sqrt(np.maximum(size**2 - mean**2, 0) / (counts - 1))
     margin = error * stats.t.isf((1 - settings.confidence) / 2, counts - 1)

@@ -86,6 +86,7 @@ def shuffle_test(planner: Planner, n_draws: int, seed: int, out: Location | None
                     problem.device,
                 ),
                 kind="shuffle",
+                place=fit.place | {"draws": len(numbers)},
                 label=f"{fitting.label(block)}, {draws.describe(numbers)}",
                 inputs={
                     "fit": fit.key,
@@ -101,7 +102,7 @@ def shuffle_test(planner: Planner, n_draws: int, seed: int, out: Location | None
     counts = np.zeros(problem.shape)
     for place, unit in work:
         counts[place] += results[unit].read("counts").reshape(-1, problem.shape[3])
-    return p_values(counts, n_draws, counts)
+    return p_values(counts, n_draws)
 
 
 def masked_curves(scores: xr.Dataset, tests: xr.Dataset, *, level: float = 0.05) -> xr.Dataset:

@@ -103,16 +103,15 @@ def _draw(parts: list[Products], test: Flipping, numbers: range) -> Output:
             # Flipping the blocks by s and refitting gives s'Qs.
             null[:, start:stop] = to_numpy(pair_signs @ to_device(part.values, test.device).T)
         tally.add(null)
-    return Output(
-        {"tally": np.vstack([observed, tally.counts, tally.clusters]).astype(np.float32)}, parts[0].about
-    )
+    table = np.vstack([observed, tally.counts, tally.clusters])
+    return Output({"tally": table.astype(np.float32)}, parts[0].about)
 
 
 def _reduce(results: list[Result], n_draws: int) -> np.ndarray:
     """Statistic, three p-values and cluster numbers, each over targets."""
     first = results[0].read("tally")
-    counts = sum(result.read("tally")[1:4].astype(np.int64) for result in results)
-    return np.vstack([first[0], p_values(np.asarray(counts), n_draws, first[0]), first[4]])
+    counts = sum(result.read("tally")[1:4].astype(float) for result in results)
+    return np.vstack([first[0], p_values(np.asarray(counts), n_draws), first[4]])
 
 
 class SignFlipTest:

@@ -19,11 +19,11 @@ def _at_least(null: np.ndarray, observed: np.ndarray) -> np.ndarray:
 class Tally:
     """Counts of draws that reach each target's statistic: at that target, anywhere, and by cluster mass.
 
-    ``observed`` is a flat sensor x time map. Its NaN targets take no part in maxima or clusters.
+    ``observed`` is a flat sensor x time map. Its NaN targets get NaN, and take no part in maxima or clusters.
     """
 
     def __init__(self, observed: np.ndarray, clustering: Clustering | None, two_sided: bool = False) -> None:
-        self.counts = np.zeros((3, len(observed)), np.int64)
+        self.counts = np.where(np.isnan(observed), np.nan, np.zeros((3, 1)))
         self.clusters = np.zeros(len(observed), np.int64)
         self._clustering, self._sides = clustering, (1, -1) if two_sided else (1,)
         self._dead = np.flatnonzero(np.isnan(observed))
@@ -45,9 +45,9 @@ class Tally:
             self.counts[2] += _at_least(largest, self._masses)[self.clusters]
 
 
-def p_values(counts: np.ndarray, n_draws: int, observed: np.ndarray) -> np.ndarray:
+def p_values(counts: np.ndarray, n_draws: int) -> np.ndarray:
     """The observed data count as one of the draws, so p is never zero."""
-    return np.where(np.isnan(observed), np.nan, (1 + counts) / (1 + n_draws))
+    return (1 + counts) / (1 + n_draws)
 
 
 def draws_per_batch(n_targets: int) -> int:

@@ -21,15 +21,16 @@ def explain(
         for unit in of_kind:
             if unit in damaged:
                 log.warning("Redoing %s for %s: its stored files are damaged", kind, unit.label)
-            elif unit not in found:
-                log.info("Computing %s for %s: %s", kind, unit.label, _reason(before.get(unit.label), unit))
+            elif unit in found:
+                continue
+            elif changed := _changed(before.get(unit.label, unit.inputs), unit.inputs):
+                log.info("Redoing %s for %s: %s changed", kind, unit.label, ", ".join(changed))
+            else:
+                log.debug("Computing %s for %s: it is not in the store", kind, unit.label)
         after = before | {unit.label: unit.inputs for unit in of_kind}
         if after != before:
             folder.write_record(name, after)
 
 
-def _reason(before: dict[str, Any] | None, unit: Unit) -> str:
-    if before is None:
-        return "it is new"
-    changed = [name for name in before | unit.inputs if before.get(name) != unit.inputs.get(name)]
-    return f"{', '.join(changed)} changed" if changed else "it is not in the store"
+def _changed(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    return [name for name in before | now if before.get(name) != now.get(name)]

@@ -24,12 +24,14 @@ def write_dataset(
     path: Location,
     *,
     groups: Mapping[str, xr.Dataset] | None = None,
+    chunks: Mapping[Any, tuple[int, ...]] | None = None,
     reserved: bool = False,
 ) -> None:
     """Write a store that ``xarray.open_zarr`` reads, replacing one that this function wrote earlier.
 
     The store opens either whole or not at all, and every chunk carries a checksum. ``groups`` are
-    further datasets inside it. ``reserved`` says that the caller knows the path to be the toolkit's own.
+    further datasets inside it, and ``chunks`` gives shapes for the root's variables. ``reserved`` says
+    that the caller knows the path to be the toolkit's own.
     """
     target = Folder(path)
     parent, name = Folder(posixpath.dirname(target.location)), posixpath.basename(target.root)
@@ -38,12 +40,12 @@ def write_dataset(
         raise InputError(f"{path} exists and was not written by meg_xr. Choose another path.")
     if not target.is_local:
         with tempfile.TemporaryDirectory() as staging:
-            _write(dataset, groups or {}, staging)
+            _write(dataset, groups or {}, chunks or {}, staging)
             _upload(Path(staging), parent, name)
         return
     new, old = scratch_name(), scratch_name()
     try:
-        _write(dataset, groups or {}, parent.path(new))
+        _write(dataset, groups or {}, chunks or {}, parent.path(new))
         with FileLock(parent.path(f"{OWN_PREFIX}lock")):
             if parent.exists(name):
                 Path(target.root).rename(parent.path(old))
@@ -53,7 +55,9 @@ def write_dataset(
         parent.remove(old)
 
 
-def _write(dataset: xr.Dataset, groups: Mapping[str, xr.Dataset], path: str) -> None:
+def _write(
+    dataset: xr.Dataset, groups: Mapping[str, xr.Dataset], chunks: Mapping[Any, Any], path: str
+) -> None:
     root = dataset.assign_attrs({_SIGN: FORMAT})
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", message="Consolidated metadata")
@@ -63,6 +67,8 @@ def _write(dataset: xr.Dataset, groups: Mapping[str, xr.Dataset], path: str) -> 
                 if variable.dtype.kind == "U" and name in part.coords:
                     part = part.assign_coords({name: (variable.dims, variable.values.astype(object))})
             encoding: dict[Any, Any] = {name: {"compressors": [Crc32cCodec()]} for name in part.variables}
+            for name in chunks if group is None else ():
+                encoding[name]["chunks"] = chunks[name]
             delayed = part.to_zarr(
                 path,
                 group=group,

@@ -40,6 +40,10 @@ def _checksum(text: str) -> str:
     return xxhash.xxh3_64_hexdigest(text.encode())
 
 
+def _note(name: str) -> str:
+    return f"exports/{quote(name, safe='')}"
+
+
 def scratch_name() -> str:
     return f"{OWN_PREFIX}{uuid.uuid4().hex}"
 
@@ -157,10 +161,16 @@ class Folder:
     def reserve(self, names: Iterable[str]) -> None:
         """Note that these top-level outputs are ours, refusing any that the user put there first."""
         for name in names:
-            note = f"exports/{quote(name, safe='')}"
+            note = _note(name)
             if self.exists(name) and not self.exists(note):
                 raise InputError(f"{self.url(name)} was not written by meg_xr. Move it, and run again.")
-            self.write(note, name.encode())
+            if not self.exists(note):
+                self.write(note, name.encode())
+
+    def release(self, name: str) -> None:
+        """Remove a reserved output."""
+        self.remove(name)
+        self.remove(_note(name))
 
     def reserved(self, prefix: str) -> list[str]:
         """The reserved outputs whose names start with ``prefix``."""

@@ -1,0 +1,127 @@
+"""Start or join a Dask cluster. Whoever reaches a scheduler can run code as its user, so ours are closed."""
+
+import logging
+import os
+import signal
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import dask
+import psutil
+from dask.system import CPU_COUNT
+
+from meg_xr.errors import InputError
+
+JOB_QUEUES = {"slurm": "SLURMCluster", "pbs": "PBSCluster", "sge": "SGECluster"}
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+_BYTES_PER_WORKER = 3e9
+_LOOPBACK = "127.0.0.1:0"
+
+_WORKER_CONFIG = {
+    # A paused worker waits for ever. Without pausing it is killed at its limit, which we can report.
+    "distributed.worker.memory.pause": False,
+    "distributed.worker.memory.spill": False,
+    "distributed.worker.memory.target": False,
+    "distributed.worker.profile.enabled": False,
+    # Dask's own setting hands every freed array back to the system, so each new one faults its pages in.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 256_000_000,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 32_000_000,
+}
+
+
+def local_size(workers: int | None, cores: int | None, memory: float | None) -> tuple[int, int, float]:
+    """Workers, cores each and bytes each: by default all the cores, in as many workers as memory allows."""
+    from distributed.system import MEMORY_LIMIT
+
+    total = 0.8 * min(MEMORY_LIMIT, psutil.virtual_memory().total)
+    workers = workers or max(1, min(CPU_COUNT // (cores or 1), int(total // (memory or _BYTES_PER_WORKER))))
+    return workers, cores or max(1, CPU_COUNT // workers), memory or total / workers
+
+
+def _prepare_worker(cores: int) -> None:
+    """The user's thread variables would override Dask's, and oversubscribe the cores."""
+    import numpy  # noqa: F401  (its BLAS must be loaded before it can be limited)
+    from threadpoolctl import threadpool_limits
+
+    os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(cores)))
+    threadpool_limits(cores)
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches every process; the driver handles it
+
+
+@contextmanager
+def _client_of(make_cluster: Any, cores: int) -> Iterator[Any]:
+    from functools import partial
+
+    from distributed import Client
+
+    threads = {f"distributed.nanny.pre-spawn-environ.{name}": cores for name in _THREAD_VARIABLES}
+    with ExitStack() as stack:
+        stack.enter_context(dask.config.set(_WORKER_CONFIG | threads))
+        client = stack.enter_context(Client(stack.enter_context(make_cluster())))
+        client.register_worker_callbacks(partial(_prepare_worker, cores))
+        yield client
+
+
+def local_cluster(
+    *, workers: int | None = None, cores: int | None = None, memory: float | None = None
+) -> Any:
+    """A context in which work runs on processes of this machine, which listen on loopback only.
+
+    Each worker runs one task at a time, on ``cores`` cores and within ``memory`` bytes.
+    """
+    from distributed import LocalCluster
+
+    workers, cores, memory = local_size(workers, cores, memory)
+
+    def start() -> Any:
+        return LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            memory_limit=int(memory),
+            host="127.0.0.1",
+            dashboard_address=_LOOPBACK,
+            worker_dashboard_address=None,
+            scheduler_kwargs={"dashboard": False},
+            silence_logs=logging.CRITICAL,
+        )
+
+    return _client_of(start, cores)
+
+
+def job_queue(kind: str, *, workers: int, cores: int, memory: float, options: Mapping[str, Any]) -> Any:
+    """A context in which work runs as SLURM, PBS or SGE jobs, over TLS. ``options`` go to dask-jobqueue."""
+    import dask_jobqueue
+
+    def start() -> Any:
+        # The jobs read their keys from here, so it must be on a file system that they share.
+        keys = Path(options.get("shared_temp_directory") or Path.home() / ".cache" / "meg_xr")
+        keys.mkdir(parents=True, exist_ok=True, mode=0o700)
+        settings = {"security": True, "shared_temp_directory": str(keys), "job_name": "meg-xr", **options}
+        cluster = getattr(dask_jobqueue, JOB_QUEUES[kind])(
+            cores=cores, processes=1, memory=int(memory), **settings
+        )
+        cluster.scale(workers)
+        return cluster
+
+    return _client_of(start, cores)
+
+
+@contextmanager
+def existing_scheduler(address: str, *, tls: Mapping[str, Any] | None = None) -> Iterator[Any]:
+    """A context in which work runs on a scheduler that is already up. ``tls`` has ca_file, cert and key."""
+    from distributed import Client, Security
+
+    security = None
+    if tls:
+        files = {"tls_ca_file": tls["ca_file"], "tls_client_cert": tls["cert"], "tls_client_key": tls["key"]}
+        security = Security(require_encryption=True, **{name: str(path) for name, path in files.items()})
+    try:
+        client = Client(address, security=security, timeout=15)
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(f"Cannot connect to the Dask scheduler at {address}: {error}") from error
+    with client:
+        yield client

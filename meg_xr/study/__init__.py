@@ -1,0 +1,1 @@
+"""A study file, validated, and carried out by the public functions."""

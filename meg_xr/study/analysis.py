@@ -1,0 +1,86 @@
+"""The calls of the public functions that a study stands for."""
+
+import json
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+from urllib.parse import quote
+
+import xarray as xr
+
+import meg_xr as mx
+from meg_xr.schema import VARIABLES
+from meg_xr.study.options import Study
+from meg_xr.study.spaces import Joint
+
+Stage = Callable[[str], AbstractContextManager[None]]
+
+
+def _across_subjects(study: Study, scores: xr.Dataset, tests: xr.Dataset) -> list[xr.Dataset]:
+    if tests.sizes["subject"] < 2:
+        return []
+    options = study.test.model_dump(include={"correction", "n_permutations", "seed", "confidence"})
+    parts = [mx.population_test(tests, **options)] if study.test.population else []
+    if pairs := [
+        mx.compare_models(scores, tests, *pair, **options) for pair in dict.fromkeys(study.test.compare)
+    ]:
+        parts.append(xr.concat(pairs, "comparison"))
+    return parts
+
+
+def analyse(
+    study: Study,
+    epochs: xr.DataArray,
+    sessions: xr.DataArray | None,
+    spaces: dict[str, xr.DataArray],
+    stage: Stage,
+) -> tuple[xr.Dataset, dict[str, xr.Dataset]]:
+    """The results, and the weights and predictions asked for, by the group of the store that holds each.
+
+    ``sessions`` is the epochs with all their sessions, for the ceiling.
+    """
+    fitted, test = study.fitted, study.test
+    models = {name: spaces[name] for name in fitted}
+    common: dict[str, Any] = {"folds": study.encoding.folds, "device": study.compute.device, "out": study.out}
+    common["alphas"] = study.encoding.alphas
+    components = {name: space.components for name, space in fitted.items() if space.components}
+    with stage("fit"):
+        parts = [scores := mx.encode(epochs, models, components=components, **common)]
+    if test.method != "none":
+        with stage("test"):
+            nuisance = {name: spaces[space.beyond] for name, space in fitted.items() if space.beyond}
+            options = test.model_dump(include={"n_permutations", "seed", "clusters", "cluster_threshold"})
+            options |= {"null": test.method, "nuisance": nuisance or None, "components": components}
+            tests = mx.permutation_test(epochs, models, **options, **common)
+            more = (
+                [mx.masked_curves(scores, tests)]
+                if test.method == "shuffle"
+                else _across_subjects(study, scores, tests)
+            )
+            parts += [tests, *more]
+    if joints := [name for name, space in fitted.items() if isinstance(space, Joint) and space.partition]:
+        with stage("partition"):
+            partitions = [mx.partition_variance(epochs, spaces[name], name=name, **common) for name in joints]
+            parts.append(xr.concat(partitions, "space"))
+    if sessions is not None:
+        with stage("ceiling"):
+            ceiling = mx.noise_ceiling(sessions, of=study.data.session, out=study.out)  # type: ignore[arg-type]
+            ceiling = ceiling.reindex(subject=scores.subject.values, sensor=scores.sensor.values)
+            share = mx.share_of_ceiling(scores, ceiling).assign_attrs(long_name=VARIABLES["r2_share"].meaning)
+            parts.append(ceiling.assign(r2_share=share))
+    groups = {}
+    for name, space in fitted.items():
+        for kind in space.save or []:
+            with stage(kind):
+                array = getattr(mx, kind)(epochs, spaces[name], components=space.components, **common)
+                groups[f"{kind}/{quote(name, safe=' ').replace('.', '%2E')}"] = array.to_dataset()
+    attrs = {name: value for part in reversed(parts) for name, value in part.attrs.items()}
+    attrs |= {"name": study.name, "study": json.dumps(_portable(study))}
+    return xr.merge(parts, join="exact", compat="override", combine_attrs="override").assign_attrs(
+        attrs
+    ), groups
+
+
+def _portable(study: Study) -> dict[str, Any]:
+    """The settings, without the cluster's addresses and accounts: results get shared."""
+    return study.model_dump(mode="json", by_alias=True, exclude={"compute", "out"})

@@ -1,0 +1,128 @@
+"""Carry out a study from start to finish."""
+
+import json
+import logging
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+from meg_xr.errors import AnalysisWarning, InputError, WorkError
+from meg_xr.scheduling import active_client
+from meg_xr.store import Folder
+from meg_xr.study.analysis import analyse
+from meg_xr.study.building import build_features
+from meg_xr.study.checking import Outlook, check_study
+from meg_xr.study.compute import connect
+from meg_xr.study.loading import load_study
+from meg_xr.study.options import Study
+from meg_xr.study.publishing import REPORT, RESULTS, write_report, write_results
+from meg_xr.study.record import RunRecord
+from meg_xr.study.sources import Source, open_source
+
+log = logging.getLogger("meg_xr")
+
+
+class BadSubjects(dict[str, Exception]):
+    """Subjects left out for a bad recording. The others go on, and the run fails at the end."""
+
+    def add(self, subject: str, error: Exception) -> None:
+        self.setdefault(subject, error)
+
+    def failure(self, then: str = "") -> Exception:
+        subject, error = next(iter(self.items()))
+        others = f" Also left out: {', '.join(list(self)[1:])}." if len(self) > 1 else ""
+        kind = InputError if all(isinstance(one, InputError) for one in self.values()) else WorkError
+        return kind(f"Subject {subject}: {error}{others}{then}")
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """With nobody left, the first bad recording is the cause to report."""
+        try:
+            yield
+        except InputError as error:
+            if self and str(error).startswith("No subject is left"):
+                raise self.failure() from error
+            raise
+
+
+@contextmanager
+def _noting(notes: dict[str, None]) -> Iterator[None]:
+    """Log each analysis warning once, and keep it for the report."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", AnalysisWarning)
+        show = warnings.showwarning
+
+        def note(message: Warning | str, category: type[Warning], *where: Any) -> None:
+            if not issubclass(category, AnalysisWarning):
+                show(message, category, *where)
+            elif str(message) not in notes:
+                notes[str(message)] = None
+                log.warning("%s", message)
+
+        warnings.showwarning = note  # type: ignore[assignment]
+        yield
+
+
+def inspect_study(study: Study) -> Outlook:
+    """``check_study`` without writing anything, refusing any bad recording."""
+    bad = BadSubjects()
+    with bad.blamed():
+        outlook = check_study(study, open_source(study, bad.add, write=False))
+    if bad:
+        raise bad.failure()
+    return outlook
+
+
+def run_study(study: Study | str | os.PathLike[str]) -> dict[str, Any]:
+    """Run a study file, leaving ``results.zarr`` and ``report.html`` in its ``out``.
+
+    An active Dask client takes the place of the file's ``compute``. Returns the seconds that each stage
+    took, and how many units of each kind were computed.
+    """
+    study = study if isinstance(study, Study) else load_study(study)
+    bad, notes = BadSubjects(), dict[str, None]()
+    source = open_source(study, bad.add, write=True)
+    with _noting(notes), bad.blamed():
+        outlook = check_study(study, source)
+        for subject, error in bad.items():
+            log.warning("Leaving out subject %s: %s", subject, error)
+        record = RunRecord(Folder.claim(study.out), study.science)
+        record.folder.reserve([RESULTS, REPORT])
+        record.data["expected"] = outlook.units
+        with record.watching():
+            _carry_out(study, source, outlook, record, bad, notes)
+    return {name: record.data[name] for name in ("seconds", "computed")}
+
+
+def _carry_out(
+    study: Study,
+    source: Source,
+    outlook: Outlook,
+    record: RunRecord,
+    bad: BadSubjects,
+    notes: dict[str, None],
+) -> None:
+    words = outlook.words
+    with nullcontext() if active_client() else connect(study.compute):
+        with record.stage("epochs"):
+            epochs = source.scored_epochs(words, study.data.session)
+            sessions = source.scored_epochs(words, "all") if study.encoding.ceiling else None
+        labels = {dim: epochs[dim].values.tolist() for dim in ("subject", "sensor", "time")}
+        record.data["labels"] = labels | {"model": list(study.fitted), "draws": study.test.n_permutations}
+        record.data["subjects_failed"] = {subject: str(error) for subject, error in bad.items()}
+        with record.stage("features"):
+            spaces = build_features(study, words, outlook.widths)
+        results, groups = analyse(study, epochs, sessions, spaces, record.stage)
+    if bad:
+        raise bad.failure(
+            " The other subjects' work is stored. Mend it or leave the subject out, and run again."
+        )
+    results.attrs["notes"] = json.dumps(list(notes))
+    if "alignment" in words.attrs:
+        results.attrs["alignment"] = json.dumps(words.attrs["alignment"])
+    with record.stage("results"):
+        write_results(results, groups, record.folder)
+    with record.stage("report"):
+        write_report(results, record.folder)

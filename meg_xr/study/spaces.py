@@ -1,0 +1,374 @@
+"""The feature spaces that a study can name. Each kind's options are keywords of a function in ``features``."""
+
+from collections.abc import Mapping
+from importlib import metadata
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal
+
+import pandas as pd
+import xarray as xr
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from meg_xr import features
+from meg_xr.errors import InputError
+from meg_xr.features.hub import read_shape
+from meg_xr.features.prose import SENTENCE_COLUMNS
+from meg_xr.features.syntax import PIPELINE, load_pipeline
+from meg_xr.store import file_digest
+from meg_xr.study.fields import FilePath, NameOrPath, OneOrMore, Options
+
+_TEXT_COLUMNS = ("text", "story", "written", "separator", "timed", *SENTENCE_COLUMNS)
+_SPACY_BYTES = 1e9
+
+
+def _content(path: Path, out: str | None) -> Any:
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Check the path in the study file.")
+    files = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
+    return [(file.name, file_digest(file, out)) for file in files]
+
+
+def _pipeline_revision(name: str, out: str | None) -> Any:
+    if Path(name).exists():
+        return _content(Path(name), out)
+    try:
+        return [metadata.version(name), metadata.version("spacy")]
+    except metadata.PackageNotFoundError:
+        return load_pipeline(name).meta["version"]  # or says how to install it
+
+
+class Space(Options):
+    beyond: str | None = None
+    """Test this model for prediction beyond that feature space."""
+    components: PositiveInt | None = None
+    """Reduce it to this many principal components, fitted on the training words."""
+    save: OneOrMore[Literal["weights", "predictions"]] | None = None
+    """Keep its weights or held-out predictions in `results.zarr`."""
+
+    kind: str
+    function: ClassVar[str] = ""  # in `features`; by default, the kind
+    reads_text_only: ClassVar[bool] = True
+    usual_width: ClassVar[int | None] = None  # stands in where computing it would make `check` slow
+
+    def keywords(self) -> dict[str, Any]:
+        return self.model_dump(exclude={*Space.model_fields, "partition"})
+
+    def needs(self) -> list[str]:
+        """The spaces that this one is made from."""
+        return []
+
+    def columns(self, words: pd.DataFrame) -> pd.DataFrame:
+        """The part of the table that it may read, so that a changed onset does not redo a parse."""
+        wanted = {*_TEXT_COLUMNS, getattr(self, "sentence", None)}
+        return words[
+            [
+                name
+                for name in words
+                if not self.reads_text_only or str(name).lower() in wanted or name in wanted
+            ]
+        ]
+
+    def sources(self, words: pd.DataFrame, out: str | None) -> Any:
+        """Revisions or digests of the models and files that it reads. Refuses one that is missing."""
+        return None
+
+    def build(self, words: pd.DataFrame, parts: Mapping[str, xr.DataArray], device: str) -> xr.DataArray:
+        return getattr(features, self.function or self.kind)(words, **self.keywords())
+
+    def width(self, words: pd.DataFrame, widths: Mapping[str, int]) -> int:
+        return self.usual_width or self.build(words, {}, "cpu").sizes["feature"]
+
+    def memory(self) -> float:
+        """Bytes for the models that it loads."""
+        return 0
+
+
+class _Transformer(Space):
+    model: NameOrPath
+    precision: Literal["float32", "bfloat16"] = "float32"
+    """`bfloat16` is faster on some hardware, and less exact."""
+
+    def sources(self, words: pd.DataFrame, out: str | None) -> Any:
+        return features.model_revision(self.model)
+
+    def memory(self) -> float:
+        return 6e8 + sum(
+            file.stat().st_size for file in features.fetch_model(self.model).glob("*.safetensors")
+        )
+
+
+class Contextual(_Transformer):
+    """A transformer's vector for each word, given a window of words. Lists make a grid of models."""
+
+    kind: Literal["contextual"]
+    model: NameOrPath = "google-bert/bert-base-uncased"
+    """A Hugging Face name, or a folder."""
+    layer: OneOrMore[NonNegativeInt] = [7]
+    """Index into `hidden_states`; 0 is the embeddings."""
+    context: OneOrMore[PositiveInt] = [5]
+    """Words in the window, this one included."""
+    direction: OneOrMore[Literal["past", "future"]] = ["past"]
+    """Whether the window ends or starts at this word."""
+    lag: OneOrMore[NonNegativeInt] = [0]
+    """Take the vector of the word this many places into the window."""
+    untrained: bool = False
+    """Use random weights, as a control."""
+    seed: NonNegativeInt = 0
+    """For the random weights."""
+
+    def window(self) -> features.Window:
+        """Of one point of the grid."""
+        return features.Window(self.layer[0], self.context[0], self.direction[0], self.lag[0])
+
+    def width(self, words: pd.DataFrame, widths: Mapping[str, int]) -> int:
+        features.check_windows(self.model, [self.window()])
+        return read_shape(features.fetch_model(self.model)).width
+
+
+class Surprisal(_Transformer):
+    """Each word's surprisal under a causal language model."""
+
+    kind: Literal["surprisal"]
+    model: NameOrPath = "openai-community/gpt2"
+    """A Hugging Face name, or a folder."""
+    context: Literal["story", "sentence"] = "story"
+    """What the model has read before the word."""
+    sentence: str | None = None
+    """The column that numbers sentences, if its name is unusual."""
+    usual_width = 1
+
+    def build(self, words: pd.DataFrame, parts: Mapping[str, xr.DataArray], device: str) -> xr.DataArray:
+        return features.surprisal(words, device=device, **self.keywords())
+
+
+class Static(Space):
+    """A vector per word type."""
+
+    kind: Literal["static"]
+    vectors: NameOrPath
+    """A GloVe or word2vec file, or a spaCy pipeline such as `en_core_web_md`."""
+    binary: bool | None = None
+    """Whether the file is binary, if its name does not say."""
+    usual_width = 300
+
+    def sources(self, words: pd.DataFrame, out: str | None) -> Any:
+        if self.vectors.isidentifier():
+            return _pipeline_revision(self.vectors, out)
+        return _content(Path(self.vectors), out)
+
+
+class _Parsed(Space):
+    pipeline: NameOrPath = PIPELINE
+    """A spaCy pipeline."""
+    sentence: str | None = None
+    """The column that numbers sentences, if its name is unusual."""
+
+    def sources(self, words: pd.DataFrame, out: str | None) -> Any:
+        trees = getattr(self, "trees", None)
+        return [
+            _pipeline_revision(self.pipeline, out),
+            trees and _content(trees, out),
+            metadata.version("wordfreq"),
+        ]
+
+    def memory(self) -> float:
+        return _SPACY_BYTES
+
+
+class Tags(_Parsed):
+    """One-hot part of speech, or dependency label."""
+
+    kind: Literal["pos", "dep"]
+    usual_width = 45
+
+
+class NodeCount(_Parsed):
+    """The subtrees that each word completes."""
+
+    kind: Literal["node_count"]
+    trees: FilePath | None = None
+    """A folder of bracketed constituency trees, named by story. Default: dependency subtrees."""
+    usual_width = 3
+
+
+class Complexity(NodeCount):
+    """Node count, length and frequency: the paper's CM."""
+
+    kind: Literal["complexity"]  # type: ignore[assignment]
+    language: str = "en"
+    """For the frequencies."""
+
+
+class SyntacticSurprisal(_Parsed):
+    """The surprisal of each word's fine-grained tag."""
+
+    kind: Literal["syntactic_surprisal"]
+    order: PositiveInt = 3
+    """Tags in the n-gram."""
+    usual_width = 1
+
+
+class Length(Space):
+    """Characters in each word."""
+
+    kind: Literal["length"]
+
+
+class Frequency(Space):
+    """log10 of occurrences per billion words."""
+
+    kind: Literal["frequency"]
+    language: str = "en"
+    """A wordfreq language code."""
+
+    def sources(self, words: pd.DataFrame, out: str | None) -> Any:
+        return metadata.version("wordfreq")
+
+
+class Random(Space):
+    """A random vector per word type, as a control."""
+
+    kind: Literal["random"]
+    dimensions: PositiveInt = 768
+    """Its length."""
+    seed: NonNegativeInt = 0
+    """For the vectors."""
+    function = "random_vectors"
+
+    def width(self, words: pd.DataFrame, widths: Mapping[str, int]) -> int:
+        return self.dimensions
+
+
+class Timing(Space):
+    """Duration, gaps to the neighbouring onsets, and position in the sentence."""
+
+    kind: Literal["timing"]
+    names: OneOrMore[Literal["duration", "gap_before", "gap_after", "position"]] | None = None
+    """Default: all that the word table allows."""
+    max_gap: PositiveFloat = 2.0
+    """Longer gaps count as this many seconds."""
+    sentence: str | None = None
+    """The column that numbers sentences, if its name is unusual."""
+    reads_text_only = False
+
+
+class Columns(Space):
+    """Columns of the word table: numbers as they are, text one-hot."""
+
+    kind: Literal["columns"]
+    names: OneOrMore[str]
+    """The columns."""
+    categorical: list[str] = []
+    """Numeric columns to treat as labels."""
+    reads_text_only = False
+
+
+class Audio(Space):
+    """Loudness and mel bands of the stimulus during each word."""
+
+    kind: Literal["audio"]
+    root: FilePath
+    """The folder below which the table's `sound` paths lie, or the one audio file."""
+    n_mels: NonNegativeInt = 8
+    """Mel bands."""
+    edges: list[float] | None = None
+    """Measure between these times after onset, in place of the word's duration."""
+    sound: str = "sound"
+    """The column that names each word's file."""
+    start: str = "start"
+    """The column with each word's onset in that file."""
+    reads_text_only = False
+
+    def sources(self, words: pd.DataFrame, out: str | None) -> Any:
+        return [file_digest(file, out) for file in features.audio_files(words, self.root, sound=self.sound)]
+
+    def width(self, words: pd.DataFrame, widths: Mapping[str, int]) -> int:
+        return (1 + self.n_mels) * (len(self.edges) - 1 if self.edges else 1)
+
+
+class Table(Space):
+    """Your own features."""
+
+    kind: Literal["table"]
+    source: FilePath
+    """A `.npy`, CSV or TSV file, with word labels or one row per word."""
+    names: OneOrMore[str] | None = None
+    """The columns to use. Default: all but the labels."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark, if the file leaves it in doubt."""
+
+    def sources(self, words: pd.DataFrame, out: str | None) -> Any:
+        return _content(self.source, out)
+
+    def build(self, words: pd.DataFrame, parts: Mapping[str, xr.DataArray], device: str) -> xr.DataArray:
+        return features.from_table(words, self.source, columns=self.names, decimal=self.decimal)
+
+
+class Residual(Space):
+    """One space minus its ridge prediction from another. A list makes a model of each."""
+
+    kind: Literal["residual"]
+    of: str
+    """The space to keep."""
+    removed: OneOrMore[str]
+    """The space to remove."""
+
+    def needs(self) -> list[str]:
+        return [self.of, *self.removed]
+
+    def build(self, words: pd.DataFrame, parts: Mapping[str, xr.DataArray], device: str) -> xr.DataArray:
+        return features.residual(parts[self.of], parts[self.removed[0]])
+
+    def width(self, words: pd.DataFrame, widths: Mapping[str, int]) -> int:
+        return widths[self.of]
+
+
+class Neighbours(Space):
+    """The features of the words before and after, each offset a band."""
+
+    kind: Literal["neighbours"]
+    of: str
+    """A space."""
+    offsets: OneOrMore[int] = [-1, 1]
+    """Places from this word; 0 is the word itself."""
+
+    def needs(self) -> list[str]:
+        return [self.of]
+
+    def build(self, words: pd.DataFrame, parts: Mapping[str, xr.DataArray], device: str) -> xr.DataArray:
+        return features.neighbours(parts[self.of], self.offsets)
+
+    def width(self, words: pd.DataFrame, widths: Mapping[str, int]) -> int:
+        return widths[self.of] * len(self.offsets)
+
+
+class Stack(Space):
+    """Spaces side by side, with one penalty. A stack of one is a copy, to test or reduce differently."""
+
+    kind: Literal["stack"]
+    of: OneOrMore[str]
+    """The spaces."""
+
+    def needs(self) -> list[str]:
+        return self.of
+
+    def build(self, words: pd.DataFrame, parts: Mapping[str, xr.DataArray], device: str) -> xr.DataArray:
+        return getattr(features, self.kind)({name: parts[name] for name in self.of})
+
+    def width(self, words: pd.DataFrame, widths: Mapping[str, int]) -> int:
+        return sum(widths[name] for name in self.of)
+
+
+class Joint(Stack):
+    """Spaces side by side, each with its own penalty (banded ridge)."""
+
+    kind: Literal["joint"]  # type: ignore[assignment]
+    partition: bool = False
+    """Also find each band's unique and shared variance."""
+
+
+KINDS = (
+    Contextual | Surprisal | Static | Tags | NodeCount | Complexity | SyntacticSurprisal | Length | Frequency
+    | Random | Timing | Columns | Audio | Table | Residual | Neighbours | Stack | Joint
+)  # fmt: skip
+AnySpace = Annotated[KINDS, Field(discriminator="kind")]

@@ -44,19 +44,21 @@ def _row(stage: str, peer: tuple, words: pd.DataFrame, windows: list[Window], n_
     ours = measure(lambda: mx.features.contextual_many(words, MODEL, dict(enumerate(windows))))
     after = measure(lambda: _peer(peer, words, windows, batches[len(batches) // 2 :]))
     error = _largest_difference(ours, np.concatenate([before.value, after.value], axis=1), sampled)
+    everything = _sample(len(words), len(words))
+    scale = _padded(peer[0], words, windows, everything) / _padded(peer[0], words, windows, batches)
     weights_mb = sum(weight.nbytes for weight in peer[1].parameters()) / 1e6
     return Row(
         stage=stage,
         peer="transformers, padded batches of 64" + (", a pass per space" if len(windows) > 1 else ""),
         seconds=ours.seconds,
-        peer_seconds=(before.seconds + after.seconds) * len(words) / len(sampled),
+        peer_seconds=(before.seconds + after.seconds) * scale,
         memory_mb=ours.added_mb,
         peer_memory_mb=weights_mb
         + max(before.added_mb, after.added_mb)
         + len(windows) * len(words) * WIDTH * 4e-6,
         agreement=f"largest difference {error:.1e}",
         gflop=_gflop(peer[0], words, windows),
-        note=f"peer extrapolated from {len(sampled):,} of {len(words):,} words; only ours includes loading",
+        note=f"peer extrapolated by tokens from {len(sampled):,} words; only ours includes loading",
     )
 
 
@@ -78,6 +80,21 @@ def _contexts(words: pd.DataFrame, window: Window, rows: np.ndarray) -> tuple[li
         contexts.append([texts[other] for other in sorted(near)])
         places.append(sorted(near).index(near[min(window.lag, len(near) - 1)]))
     return contexts, places
+
+
+def _padded(
+    tokenizer: transformers.PreTrainedTokenizerBase,
+    words: pd.DataFrame,
+    windows: list[Window],
+    batches: list[np.ndarray],
+) -> int:
+    """The tokens that the peer computes for these batches, which its time follows."""
+    size = {word: len(tokenizer.tokenize(word)) for word in set(words["text"])}
+    return sum(
+        len(batch) * (2 + max(sum(map(size.get, context)) for context in _contexts(words, window, batch)[0]))
+        for window in windows
+        for batch in batches
+    )
 
 
 @torch.inference_mode()

@@ -62,7 +62,7 @@ def _key(word: str) -> str:
 def _pairs(ours: list[str], theirs: list[str]) -> Iterator[tuple[int, int]]:
     """Equal items in order. Triples are rare, so they anchor the match in nearly linear time."""
     triples = [list(zip(keys, keys[1:], keys[2:], strict=False)) for keys in (ours, theirs)]
-    anchors = SequenceMatcher(None, *triples).get_matching_blocks()[:-1]
+    anchors = SequenceMatcher(None, triples[0], triples[1]).get_matching_blocks()[:-1]
     i = j = 0
     for a, b, size in [*anchors, (len(ours), len(theirs), 0)]:
         if (a - i) * (b - j) <= _MAX_PAIRS:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from meg_xr.features.controls import fill_untimed
 from meg_xr.io import tables
 from meg_xr.schema import check_words, text
 
-Source = pd.DataFrame | pd.Series | np.ndarray | str | os.PathLike[str]
+Source: TypeAlias = pd.DataFrame | pd.Series | np.ndarray | str | os.PathLike[str]
 
 # "column_1" is what read_table calls the unnamed row names that pandas and R write.
 _IDENTIFIERS = ("word", "label", "column_1", "text", "story", "onset")

@@ -102,7 +102,7 @@ def read_texts(texts: Texts, stories: list[str], what: str) -> dict[str, tuple[s
     for story in stories:
         if not sources.get(story):
             raise InputError(f"The {what} lack the story {story!r}. They have: {list(sources)}.")
-        pieces = [sources[story]] if isinstance(sources[story], str | os.PathLike) else sources[story]
+        pieces: Any = [sources[story]] if isinstance(sources[story], str | os.PathLike) else sources[story]
         names, contents = zip(*map(_read, pieces), strict=True)
         read[story] = (names[0] + (f" to {names[-1]}" if len(names) > 1 else ""), "\n".join(contents))
     return read

@@ -9,6 +9,7 @@ from collections.abc import Collection
 from itertools import chain
 from lzma import LZMAError
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -56,7 +57,7 @@ def static(
         )
         warnings.warn(message, AnalysisWarning, stacklevel=2)
     zeros = np.zeros_like(next(iter(found.values())))
-    report = {"not_found": sorted(set(missing)), "n_not_found": len(missing)}
+    report: dict[str, Any] = {"not_found": sorted(set(missing)), "n_not_found": len(missing)}
     values = [found.get(word, zeros) for word in bare]
     return as_features(words, values, kind="static", language_model=source, **report)
 

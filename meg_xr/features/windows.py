@@ -143,7 +143,8 @@ def _distinct_tokens(
 ) -> tuple[list[Tokens], np.ndarray]:
     """The distinct token sequences, and which of them each passage is."""
     numbers: dict[bytes, int] = {}
-    sequences, sequence = [], []
+    sequences: list[Tokens] = []
+    sequence = []
     for rows, tokens in zip(passages, tokenize(tokenizer, map(prose.passage, passages)), strict=True):
         if len(tokens.ids) > shape.positions:
             raise InputError(

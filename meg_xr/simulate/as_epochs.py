@@ -76,7 +76,7 @@ def epochs(
     shape = (subjects, sessions, len(words), n_sensors, len(offsets))
     settings = {
         "l_freq": 0.5,
-        "h_freq": 30.0,
+        "h_freq": min(30.0, sfreq / 2),
         "tmin": tmin,
         "tmax": tmax,
         "sfreq": sfreq,

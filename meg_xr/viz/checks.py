@@ -51,9 +51,12 @@ def controls(results: xr.Dataset) -> Figure:
         real.query("kind == 'contextual'").reset_index(names="model").merge(table.loc[table["control"], keys])
     )
     real = real.loc[twins["model"].unique()] if len(twins) else real
-    lines = model_lines(results, [*([main_model(real)] if len(real) else []), *table.index[table["control"]]])
-    means, window = zip(*(reading.in_window(line.values) for line in lines), strict=True)
-    caption = "Control models beside the real one; on the right, a point is a subject and a bar their mean."
+    models = [*([main_model(real)] if len(real) else []), *table.index[table["control"]]]
+    lines, (means, over) = model_lines(results, models), reading.overall(results, models)
+    caption = (
+        f"Control models beside the real one. The right panel {reading.overall_caption(over)}; "
+        "a point is a subject and a bar their mean."
+    )
     figure = new_figure(max(2.8, 0.8 + 0.25 * len(lines)), f"{caption} {lines_caption(results)}")
     course, summary = figure.subplots(1, 2, width_ratios=[3, 2])
     draw_lines(course, lines, limits((line.values for line in lines), score_floor(results)))
@@ -63,7 +66,7 @@ def controls(results: xr.Dataset) -> Figure:
         summary.plot(mean, np.full(len(mean), row), "o", ms=2.5, mfc="white", mec="black", mew=0.5)
     summary.set_yticks(range(len(lines)), [short(line.label, 22) for line in lines])
     low, high = summary.get_xlim()
-    summary.set(xlim=(low, max(high, score_floor(results), -3 * low)), xlabel=f"Mean, {window[0]}")
+    summary.set(xlim=(low, max(high, score_floor(results), -3 * low)), xlabel=f"Mean, {over}")
     summary.invert_yaxis()
     summary.locator_params("x", nbins=3)
     summary.axvline(0, color="black", lw=0.4)
@@ -215,9 +218,7 @@ def alphas(results: xr.Dataset) -> Figure:
     grid = [alpha for alpha in reading.setting(results, "encoding", {}).get("alphas") or [] if alpha > 0]
     for end in {min(grid), max(grid)} if grid else ():
         axes.axvline(np.log10(end), color="black", lw=0.6, ls=":")
-    axes.set_yticks(
-        range(len(shares)), [short(model, 48).replace("\n", " ") for model in shares["model"].values]
-    )
+    axes.set_yticks(range(len(shares)), [short(model, 44, lines=1) for model in shares["model"].values])
     axes.set(ylim=(len(shares) - 0.4, -0.6), xlabel="Ridge penalty, log₁₀ alpha", axisbelow=True)
     axes.xaxis.set_major_locator(mpl.ticker.MaxNLocator(integer=True))
     axes.grid(axis="y", lw=0.3, color="#dddddd")

@@ -12,7 +12,6 @@ from matplotlib.figure import Figure
 from meg_xr.viz import reading
 from meg_xr.viz.images import colour_scale, draw_image
 from meg_xr.viz.lines import (
-    Line,
     draw_lines,
     legend,
     limits,
@@ -49,12 +48,12 @@ def overview(results: xr.Dataset) -> Figure:
     caption = f"Every model's score, averaged over subjects. {reading.marks_caption(results)}"
     figure = new_figure(max(1.9, 0.8 + 0.15 * len(means)), caption)
     axes, times = figure.subplots(), 1000 * results["time"].values
-    scale = colour_scale([means], 2 * score_floor(results))
+    scale = colour_scale([means], score_floor(results))
     draw_image(axes, means.values, times, scale)
     if marks is not None:
         rows, columns = np.nonzero(marks.values)
         axes.plot(times[columns], rows, "o", ms=2.2, mfc="black", mec="white", mew=0.3)
-    names = [short(label(results, model), 48).replace("\n", " ") for model in results["model"].values]
+    names = [short(label(results, model), 44, lines=1) for model in results["model"].values]
     axes.set_yticks(range(len(names)), names)
     figure.colorbar(scale, ax=axes, label=reading.score_label(results).replace(", ", ",\n"))
     return figure
@@ -135,55 +134,44 @@ def layers(results: xr.Dataset) -> Figure:
 
 def _sweep(results: xr.Dataset, sets: dict[str, pd.DataFrame], by: str, name: str, caption: str) -> Figure:
     """A panel of curves for each set, coloured by the coordinate ``by``; then their means against it."""
-    steps = sorted({value for rows in sets.values() for value in rows[by]})
+    sets = {title: rows.sort_values(by) for title, rows in sets.items()}
+    table = pd.concat(sets.values())
+    steps = sorted(set(table[by]))
     colours = dict(zip(steps, mpl.colormaps["viridis"](np.linspace(0.88, 0, len(steps))), strict=True))
-    groups = {}
-    for title, rows in sets.items():
-        rows = rows.sort_values(by)
-        pairs = zip(model_lines(results, rows.index), rows[by], strict=True)
-        groups[title] = [
-            line._replace(label=f"{step:g}", colour=colours[step], style="-") for line, step in pairs
-        ]
-    window = reading.in_window(reading.scores(results))[1]
-    figure = new_figure(3.0, f"{caption} The last panel averages over {window}. {lines_caption(results)}")
+    lines = {
+        model: line._replace(label=f"{step:g}", colour=colours[step], style="-")
+        for (model, step), line in zip(table[by].items(), model_lines(results, table.index), strict=True)
+    }
+    means, over = reading.overall(results, table.index)
+    caption += f" The last panel {reading.overall_caption(over)}. {lines_caption(results)}"
+    figure = new_figure(3.0, caption)
     *panels, summary = figure.subplots(1, len(sets) + 1)
-    span = limits((line.values for lines in groups.values() for line in lines), score_floor(results))
-    for axes, (title, lines) in zip(panels, groups.items(), strict=True):
-        draw_lines(axes, lines, span, rows=max(map(len, groups.values())))
+    span = limits((line.values for line in lines.values()), score_floor(results))
+    for axes, (title, rows) in zip(panels, sets.items(), strict=True):
+        draw_lines(axes, [lines[model] for model in rows.index], span, rows=max(map(len, sets.values())))
         axes.set_title(title)
         axes.tick_params(labelleft=axes is panels[0])
     panels[0].set_ylabel(reading.score_label(results))
-    labels = [f"{step:g}" for step in steps]
     handles = [mpl.lines.Line2D([], [], color=colour) for colour in colours.values()]
-    figure.legend(
-        handles, labels, title=name, loc="outside lower center", ncols=13, columnspacing=1, handlelength=1.3
-    )
-    _draw_means(summary, groups, labels, score_floor(results))
-    summary.set(xlabel=name, title=f"Mean, {window}")
+    options = {"ncols": 13, "columnspacing": 1, "handlelength": 1.3}
+    figure.legend(handles, [f"{step:g}" for step in steps], title=name, loc="outside lower center", **options)
+    _draw_means(summary, {title: rows[by] for title, rows in sets.items()}, means, steps)
+    low, high = limits([means], score_floor(results) / (3 if "curve" in results else 1))
+    summary.set(xlabel=name, title=f"Mean, {over}", ylim=(low - 0.05 * high, 1.05 * high))
     return figure
 
 
-def _draw_means(axes: Axes, groups: dict[str, list[Line]], labels: Sequence[str], floor: float) -> None:
-    everything = []
-    for number, (title, lines) in enumerate(groups.items()):
-        means = xr.concat(
-            [reading.in_window(line.values)[0].reset_coords(drop=True) for line in lines], "step"
+def _draw_means(axes: Axes, sets: dict[str, pd.Series], means: xr.DataArray, steps: Sequence[float]) -> None:
+    for number, (title, members) in enumerate(sets.items()):
+        x, (mean, error) = (
+            [steps.index(step) for step in members],
+            mean_and_error(means.sel(model=list(members.index))),
         )
-        x, (mean, error) = [labels.index(line.label) for line in lines], mean_and_error(means)
         axes.vlines(x, mean - error, mean + error, color=COLOURS[number], lw=0.8)
-        axes.plot(
-            x,
-            mean,
-            ("o-", "s--")[number],
-            color=COLOURS[number],
-            ms=3.5,
-            label=title.split()[0] if title else "",
-        )
-        everything.append(means)
-    low, high = limits(everything, floor)
-    every = -(-len(labels) // 13)
-    axes.set(ylim=(low - 0.05 * high, 1.05 * high), xlim=(-0.5, len(labels) - 0.5))
-    axes.set_xticks(range(len(labels))[::every], labels[::every])
+        axes.plot(x, mean, ("o-", "s--")[number], color=COLOURS[number], ms=3.5, label=title.split(" ")[0])
+    every = -(-len(steps) // 13)
+    axes.set_xticks(range(len(steps))[::every], [f"{step:g}" for step in steps[::every]])
+    axes.set_xlim(-0.5, len(steps) - 0.5)
     axes.axhline(0, color="black", lw=0.4, zorder=1)
-    if len(groups) > 1:
+    if len(sets) > 1:
         legend(axes, "best")

@@ -69,12 +69,13 @@ def draw_sensor_time(
         )
         return
     groups = np.where(x < 0, "left", "right") if placed else np.full(len(x), "")
+    name = "Sensors, front to back"
     if len(set(types)) > 1:
-        groups = np.char.add(np.char.add(types, " "), groups)
+        groups, name = types, "Sensors, left then right"
     names, starts, counts = np.unique(groups[order], return_index=True, return_counts=True)
     axes.set_yticks(starts + (counts - 1) / 2, names)
     axes.tick_params("y", length=0)
-    axes.set_ylabel("Sensors, front to back" if placed else "Sensors")
+    axes.set_ylabel(name if placed else "Sensors")
     for start in starts[starts > 0]:
         axes.axhline(start - 0.5, color="black", lw=0.4)
 

@@ -56,9 +56,11 @@ def score_floor(results: xr.Dataset) -> float:
 
 def lines_caption(results: xr.Dataset) -> str:
     count = results.sizes["subject"]
+    below = "" if "curve" in results else "A model that predicts nothing scores just below zero. "
     spread = f"Mean ± standard error of {count} subjects. " if count > 1 else "One subject. "
-    masked = "Scores that are not significant count as zero. " if "curve" in results else ""
-    return spread + masked + reading.marks_caption(results)
+    return (
+        spread + (below or "Scores that are not significant count as zero. ") + reading.marks_caption(results)
+    )
 
 
 def draw_lines(axes: Axes, lines: Sequence[Line], span: tuple[float, float], rows: int = 0) -> None:
@@ -76,10 +78,10 @@ def draw_lines(axes: Axes, lines: Sequence[Line], span: tuple[float, float], row
             axes.fill_between(x, mean - error, mean + error, color=line.colour, alpha=0.18, lw=0)
             axes.plot(x, mean, line.style, color=line.colour, label=line.label)
         if line.marks is not None:
-            at = x[line.marks.values]
-            axes.plot(
-                at, np.full(len(at), span[0] - step * (number + 1.5)), "o", color=line.colour, ms=2.2, mew=0
-            )
+            at, height = x[line.marks.values], span[0] - step * (number + 1.5)
+            # Beside a lone point, a dot would pass for data.
+            marker, size = ("o", 2.2) if len(times) > 1 else ("*", 6)
+            axes.plot(at, np.full(len(at), height), marker, color=line.colour, ms=size, mew=0)
     tested = [bool(line.marks.any()) for line in lines if line.marks is not None]
     if tested and not any(tested):
         note(axes, "nothing significant")

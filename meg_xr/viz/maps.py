@@ -64,7 +64,7 @@ def topographies(
     if "p_fdr" in results:
         count = reading.subjects_significant(results, model).sum("subject", min_count=1)
         rows.append(("Subjects\nsignificant", count, colour_scale([count], results.sizes["subject"])))
-        caption += f" A subject is significant at a false discovery rate of {reading.LEVEL}."
+        caption += f" {reading.subjects_caption(results)}"
     if "r2" in results:
         r2 = results["r2"].sel(model=model).mean("subject").compute()
         rows.append(("Mean R²", r2, colour_scale([r2], r2_floor(results))))

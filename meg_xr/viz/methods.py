@@ -36,7 +36,7 @@ _TESTS = {
 
 def methods(results: xr.Dataset) -> str:
     """A paragraph that describes the analysis. It says nothing of settings that the results do not record."""
-    parts = [_data(results), _preprocessing(results), _encoding(results)]
+    parts = [_data(results), _preprocessing(results), _encoding(results), _components(results)]
     parts += [text for name, text in _SCORES.items() if name in results]
     parts += [_test(results), *(text for name, text in _TESTS.items() if name in results), _clusters(results)]
     parts += [
@@ -138,6 +138,14 @@ def _encoding(results: xr.Dataset) -> str:
     return text + (f", with a penalty of {alphas[0]:g}." if len(alphas) == 1 else ".")
 
 
+def _components(results: xr.Dataset) -> str:
+    if "components" not in results or "model" not in results.dims:
+        return ""
+    pairs = zip(results["model"].values, along(results, "components", "model", 0), strict=True)
+    reduced = "; ".join(f"{count:g} for {model}" for model, count in pairs if count > 0)
+    return reduced and f"Features were reduced to their leading principal components ({reduced})."
+
+
 def _test(results: xr.Dataset) -> str:
     used = setting(results, "test", {})
     if not used:
@@ -186,7 +194,8 @@ def _across(results: xr.Dataset, name: str, sentence: str) -> str:
     if not (used := setting(results, name, {})):
         return ""
     if draws := used.get("n_permutations"):
-        sentence += f" ({draws:,} draws, or all flips where there are fewer)"
+        every = draws == 2 ** results.sizes.get("subject", 0)
+        sentence += f" (all {draws:,} flips)" if every else f" ({draws:,} draws)"
     if correction := used.get("correction"):
         sentence += f", corrected by {_CORRECTIONS.get(correction, correction)}"
     if confidence := used.get("confidence"):

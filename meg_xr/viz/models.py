@@ -8,7 +8,7 @@ import xarray as xr
 
 from meg_xr.errors import InputError
 from meg_xr.schema import MODEL_COORDS
-from meg_xr.viz.reading import NothingToShow, along, in_window, scores, significant
+from meg_xr.viz.reading import NothingToShow, along, scores, significant
 
 Models = str | Sequence[str] | None
 
@@ -16,13 +16,13 @@ _COORDS = MODEL_COORDS | {"nuisance": "", "components": np.nan}
 
 
 def model_table(results: xr.Dataset) -> pd.DataFrame:
-    """A row per model with its coordinates, ``score`` (for ranking) and ``control``."""
+    """A row per model with its coordinates, ``score`` (its peak, for ranking) and ``control``."""
     if "model" not in results.dims:
         raise NothingToShow("These results hold no model.")
     columns = {name: along(results, name, "model", default) for name, default in _COORDS.items()}
     table = pd.DataFrame(columns, index=results["model"].values).fillna({"lag": 0})
     if "r2" in results or "curve" in results:
-        table["score"] = in_window(scores(results))[0].mean("subject").fillna(-np.inf).values
+        table["score"] = scores(results).mean("subject").max("time").fillna(-np.inf).values
     else:
         table["score"] = 0 if (mask := significant(results)) is None else mask.sum(("sensor", "time")).values
     table["control"] = table["kind"].isin(["untrained", "random"]) | (table["components"] > 0)

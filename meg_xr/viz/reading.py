@@ -1,7 +1,7 @@
 """Reduce a results Dataset to what figures show, one model at a time."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -56,7 +56,9 @@ def need(results: xr.Dataset, *names: str) -> str:
 
 def along(results: xr.Dataset, name: str, dim: str, default: Any) -> np.ndarray:
     """A coordinate's values along ``dim``, whether it is whole, scalar or absent."""
-    return np.broadcast_to(results[name].values if name in results else default, results.sizes[dim])
+    values = np.asarray(results[name].values if name in results else default)
+    # zarr gives NumPy's StringDType, which much of NumPy and pandas cannot yet handle.
+    return np.broadcast_to(values.astype(object) if values.dtype.kind in "TU" else values, results.sizes[dim])
 
 
 def setting(results: xr.Dataset, name: str, default: Any) -> Any:
@@ -108,15 +110,41 @@ def marks(results: xr.Dataset) -> xr.DataArray | None:
 
 def marks_caption(results: xr.Dataset) -> str:
     if _has_curve_test(results):
-        return f"Dots mark p ≤ {LEVEL} (t-test across subjects, false discovery rate over time)."
+        return f"Marks show p ≤ {LEVEL} (t-test across subjects, false discovery rate over time)."
     rule = significance_rule(results)
-    return f"Dots mark times at which a sensor has {rule}." if rule else "No test was run."
+    return f"Marks show the times at which a sensor has {rule}." if rule else "No test was run."
 
 
 def subjects_significant(results: xr.Dataset, model: str) -> xr.DataArray:
-    """(subject, sensor, time): 1 or 0 by ``p_fdr``, and NaN where a subject has no result."""
-    p = results[need(results, "p_fdr")].sel(model=model).compute()
+    """(subject, sensor, time): 1 where significant, else 0, and NaN where a subject has no result."""
+    p = results[need(results, "p_fwe", "p_fdr")].sel(model=model).compute()
     return (p <= LEVEL).where(p.notnull())
+
+
+def subjects_caption(results: xr.Dataset) -> str:
+    rule = "family-wise over their sensors and times" if "p_fwe" in results else "false discovery rate"
+    return f"A subject is significant at p ≤ {LEVEL} ({rule})."
+
+
+def overall(results: xr.Dataset, models: Sequence[str]) -> tuple[xr.DataArray, str]:
+    """(model, subject): one score each, and words for what it averages over.
+
+    A focal effect vanishes in a mean over everything, so this takes the points at which any of the models is
+    significant, where there are some. They are the same for all the models, so none is favoured.
+    """
+    mask = significant(results) if "r2" in results and "curve" not in results else None
+    if mask is None or not (points := mask.sel(model=list(models)).any("model")).any():
+        return in_window(scores(results).sel(model=list(models)))
+    means = per_model(results["r2"].sel(model=list(models)), lambda r2: r2.where(points).mean(points.dims))
+    return means, "significant points"
+
+
+def overall_caption(over: str) -> str:
+    if over == "significant points":
+        return (
+            "averages R² over the points where any of these models is significant, which inflates all of them"
+        )
+    return f"averages over {over}"
 
 
 def chance(results: xr.Dataset) -> float:

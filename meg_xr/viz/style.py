@@ -70,9 +70,10 @@ def new_figure(height: float, caption: str, width: float = WIDTH) -> Figure:
     return figure
 
 
-def short(name: object, width: int = 32) -> str:
-    """A name on at most two lines, so that it cannot squeeze the axes."""
-    return textwrap.fill(str(name), width, max_lines=2, placeholder="…")
+def short(name: object, width: int = 32, lines: int = 2) -> str:
+    """A name that cannot squeeze the axes. The middle goes, because a grid's models differ at the end."""
+    text, half = str(name), (width * lines - 1) // 2
+    return textwrap.fill(text if len(text) <= width * lines else f"{text[:half]}…{text[-half:]}", width)
 
 
 def note(axes: Axes, text: str) -> None:

@@ -32,7 +32,7 @@ def summary(results: xr.Dataset) -> Table | None:
         row: dict[str, Any] = {"Model": label(results, model)}
         inside = None if mask is None else mask.sel(model=model).values
         if scores is not None:
-            row["Mean score"] = float(scores.sel(model=model).mean())
+            row["Mean score"] = round(float(scores.sel(model=model).mean()), 6)
         if inside is not None:
             row["Significant points"] = f"{inside.sum():,} of {inside.size:,}"
         if "p_fdr" in results:
@@ -44,7 +44,7 @@ def summary(results: xr.Dataset) -> Table | None:
     caption = f"The mean score is taken over subjects, sensors and {window}. " if window else ""
     if mask is not None:
         caption += f"A point is a sensor and time with {reading.significance_rule(results)}. "
-        caption += "A subject counts if any point passes the false discovery rate. " * ("p_fdr" in results)
+        caption += f"{reading.subjects_caption(results)} " * ("p_fdr" in results)
         caption += "The peak is the best significant point, averaged over subjects." * ("r2" in results)
     return _table("Summary", caption, rows)
 
@@ -102,7 +102,7 @@ def _alphas(results: xr.Dataset) -> Iterator[Table]:
         return
     ends = {"Smallest": min(grid), "Largest": max(grid)}
     rows = [
-        {"Model": model, "Median alpha": (row.cumsum() >= 0.5).idxmax() if row.any() else None}
+        {"Model": model}
         | {
             f"{end} ({a:g})": f"{row[np.isclose(row.index, a, rtol=1e-4, atol=0)].sum():.1%}"
             for end, a in ends.items()

@@ -131,7 +131,7 @@ def _draw(
         for axes in others[1:]:
             picks = types == types[sensor]
             draw_head(axes, positions[picks], row.values.values[picks, time], scale)
-            axes.plot(*positions[sensor], "o", ms=3.5, mfc="white", mec="black", mew=0.5)
+            axes.plot(*positions[sensor], "o", ms=3.5, mfc="none", mec="black", mew=0.5)
             axes.set_title(f"{1000 * results['time'].values[time]:.0f} ms", loc="center")
     for axes in panels[:-1, 0]:
         axes.set_xlabel("")

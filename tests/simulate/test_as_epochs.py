@@ -62,13 +62,10 @@ def test_previous_word_shows_only_with_overlap(words, features, overlap):
 
 @pytest.mark.parametrize("evoked_overlap", [False, True])
 def test_without_effects_word_timing_predicts_nothing_unless_asked(words, evoked_overlap):
-    data = (
-        epochs(words, subjects=40, n_sensors=1, evoked_overlap=evoked_overlap).mean("subject").sel(time=0.3)
-    )
+    data = epochs(words, subjects=20, n_sensors=2, evoked_overlap=evoked_overlap, tmin=0.3, tmax=0.3)
+    response = data.mean("subject").values[:, 0, 0] * 1e13
     next_peak_is_here = abs(words["onset"].diff(-1) + 0.2) < 0.025
-    assert (
-        scipy.stats.pearsonr(data.values.ravel() * 1e13, next_peak_is_here * 1.0).pvalue < 1e-3
-    ) == evoked_overlap
+    assert (scipy.stats.pearsonr(response, next_peak_is_here * 1.0).pvalue < 1e-3) == evoked_overlap
 
 
 @pytest.mark.parametrize("kind", NOISES)

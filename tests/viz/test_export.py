@@ -11,6 +11,7 @@ from PIL import Image
 
 import meg_xr as mx
 from meg_xr.inference import SHUFFLE_FALSE_POSITIVE_RATES
+from meg_xr.store import write_dataset
 from meg_xr.viz import methods, tables
 from meg_xr.viz.checks import alpha_shares
 from meg_xr.viz.reading import summarised
@@ -33,18 +34,20 @@ class Page(HTMLParser):
 
 
 @pytest.fixture(scope="module")
-def study():
-    """Real outputs, with markup as a word and as a model's name."""
+def study(tmp_path_factory):
+    """Real outputs from a store, with markup as a word and as a model's name."""
     words = mx.simulate.stories()
     features = {HOSTILE: mx.features.length(words)}
     effect = mx.simulate.Effect(features[HOSTILE], strength=0.3)
-    epochs = mx.simulate.epochs(words, effect, subjects=2, n_sensors=12, sfreq=20, missing=0.01)
+    epochs = mx.simulate.epochs(words, effect, subjects=2, n_sensors=14, sfreq=20, missing=0.01)
     inventory = json.loads(epochs.attrs["inventory"])
     inventory[0]["dropped"].append({"word": "bees/0000", "text": "<b>bold</b>", "reason": "at the edge"})
     epochs.attrs["inventory"] = json.dumps(inventory)
     scores, tests = mx.encode(epochs, features), mx.permutation_test(epochs, features, clusters=True)
     results = xr.merge([scores, tests], compat="no_conflicts").assign_attrs(scores.attrs | tests.attrs)
-    return results.assign_attrs(name=HOSTILE), mx.simulate.truth(epochs).peak_sensor.item()
+    store = tmp_path_factory.mktemp("study") / "results.zarr"
+    write_dataset(results.assign_attrs(name=HOSTILE), store)
+    return xr.open_zarr(store), mx.simulate.truth(epochs).peak_sensor.item()
 
 
 @pytest.fixture(scope="module")

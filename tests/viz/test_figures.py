@@ -55,14 +55,14 @@ def test_lags_pair_each_lag_with_the_residual_at_its_position(planted):
 
 
 def test_contexts_and_layers_vary_one_thing(planted):
-    past, future, summary = viz.contexts(planted).axes
+    past, future, _ = viz.contexts(planted).axes
     assert list(curves_in(past)) == ["1", "3", "5", "20"] and list(curves_in(future)) == ["5", "20"]
+    points = (planted.p_group_fwe.sel(model=["layer1", "past5"]).values <= 0.05).any(0)
+    expected = planted.r2.sel(model=["layer1", "past5"]).values[..., points].mean((1, 2))
+    np.testing.assert_allclose(viz.layers(planted).axes[1].lines[0].get_ydata(), expected)
+    untested = viz.contexts(planted[["r2"]]).axes[2]
     window = planted.r2.sel(time=slice(0.05, 0.55)).mean(("subject", "sensor", "time"))
-    np.testing.assert_allclose(
-        curves_in(summary)["Past"], window.sel(model=["past1", "past3", "past5", "past20"])
-    )
-    by_layer = viz.layers(planted).axes[1].lines[0].get_ydata()
-    np.testing.assert_allclose(by_layer, window.sel(model=["layer1", "past5"]))
+    np.testing.assert_allclose(curves_in(untested)["Future"], window.sel(model=["future5", "future20"]))
 
 
 def test_topography_is_dark_on_the_left_at_the_planted_time_despite_nan(planted):

@@ -7,6 +7,7 @@ and the whole signal is never in memory.
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -38,6 +39,7 @@ class Cut:
     segments: list[tuple[int, int]]  # stretches of samples that are filtered apart
 
 
+@lru_cache(maxsize=8)
 def design_filter(settings: Preprocessing, rate: float) -> np.ndarray:
     """The taps of MNE's default zero-phase filter."""
     if settings.l_freq is None and settings.h_freq is None:

@@ -54,7 +54,7 @@ def make_epochs(
     root
         A BIDS folder, which is only read, or a list of ``Recording``.
     subjects, tasks
-        Those to use; by default all that have words.
+        Those to use; by default all, except recordings of rest or noise.
     session
         "first", a label, "mean", or "all", which adds a ``session`` dimension.
     out

@@ -3,6 +3,7 @@
 import json
 import re
 import unicodedata
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +47,7 @@ def read_textgrid(path: Path, tier: str | None) -> pd.DataFrame:
 
 
 def _choose_tier(path: Path, names: list[str], tier: str | None) -> int:
+    found: Sequence[str | None]
     if tier is not None:
         found = [find_column(names, [tier])]
     elif len(names) == 1 and not names[0].casefold().startswith("phon"):

@@ -50,6 +50,10 @@ class Entry:
     datatype: str = ""
     entities: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def task(self) -> str:
+        return self.entities.get("task", "")
+
     def sidecar(self, ending: str) -> Path | None:
         """The BIDS file such as "channels.tsv" that applies to this recording, by the inheritance rule."""
         if self.root is None:

@@ -121,11 +121,11 @@ def to_netcdf(
 ) -> Path:
     """Write everything, with its labels, to a netCDF-4 file that ``xarray.open_dataset`` reads."""
     dataset = _as_dataset(obj).drop_encoding().copy()
-    for holder in dataset.variables.values():
-        if holder.dtype == object:  # netCDF must see strings to know their type
-            holder.load()
-    for holder in (dataset, *dataset.variables.values()):
-        holder.attrs = {name: _attribute(value) for name, value in holder.attrs.items()}
+    dataset.attrs = {name: _attribute(value) for name, value in dataset.attrs.items()}
+    for variable in dataset.variables.values():
+        variable.attrs = {name: _attribute(value) for name, value in variable.attrs.items()}
+        if variable.dtype == object:  # netCDF must see strings to know their type
+            variable.load()
     with _new_file(path, overwrite) as scratch:
         delayed = dataset.to_netcdf(scratch, engine="h5netcdf", compute=False)
         # The path may exist on this machine alone, so a cluster's workers must not be asked to write it.

@@ -27,7 +27,7 @@ class Passage:
     labels: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.keys = tuple(text.casefold() for text in self.table["text"].tolist())
+        self.keys = tuple(text.casefold() for text in self.table["text"].to_numpy())
         self.onsets = self.table["onset"].to_numpy()
 
 

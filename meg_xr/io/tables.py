@@ -1,6 +1,7 @@
 """Read a CSV or TSV file as people and spreadsheets save it, without misreading it."""
 
 import csv
+import io
 import json
 import re
 import unicodedata
@@ -14,19 +15,13 @@ import numpy as np
 import pandas as pd
 
 from meg_xr.errors import InputError
+from meg_xr.io.numerals import TEXT_COLUMNS, is_number, with_numbers
+from meg_xr.io.numerals import numbers as numbers
 
 MAX_BYTES = 500_000_000
-TEXT_COLUMNS = ("word", "words", "text", "token", "label", "story")
-MISSING = frozenset({"", "n/a", "N/A", "NA", "#N/A", "nan", "NaN", "None", "null", "NULL"})
 
 _DELIMITERS = "\t;,|"
 _SAMPLE_LINES = 200
-_WHOLE = "0"
-_TOTAL = re.compile(r"(?i:(?:grand )?totals?|sum):?")
-_POINT = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?|[iI]nf)")
-_COMMA = re.compile(r"[+-]?(?:\d+(?:,\d*)?|,\d+)(?:[eE][+-]?\d+)?")
-_COMMA_GROUPS = re.compile(r"[+-]?(?:[1-9]\d{0,2}(?:,\d{3})+|\d{1,3})(?:\.\d+)?")
-_POINT_GROUPS = re.compile(r"[+-]?(?:[1-9]\d{0,2}(?:\.\d{3})+|\d{1,3})(?:,\d+)?")
 
 
 def read_table(
@@ -64,22 +59,26 @@ def read_cells(path: str | PathLike[str], *, names: Collection[str] = TEXT_COLUM
     if not sample:
         raise InputError(f"{path} is empty.")
     delimiter = max(_DELIMITERS, key=lambda d: _agreement([_split(line, d) for _, line in sample]))
-    rows = {n: cells for n, line in sample if any(cells := _split(line, delimiter))}
+    rows = {n: row for n, line in sample if any(row := _split(line, delimiter))}
     if not rows:
         raise InputError(f"{path} has only empty cells.")
     start = _find_header(rows, {name.casefold() for name in names})
     if len(rows[start]) == 1:  # one column, whose commas are decimal or part of its text
         delimiter = "\0"
-    if all(map(_POINT.fullmatch, rows[start])) and _has_data(rows[start], set()) and rows[start] != ["0"]:
+    if all(map(is_number, rows[start])) and _has_data(rows[start], set()) and rows[start] != ["0"]:
         raise InputError(
             f"{path}, line {start + 1}: the table starts with numbers. Add a row of column names."
         )
-    body = dict(_body(lines, start, rows[start], delimiter, path))
     columns = [name or f"column_{i + 1}" for i, name in enumerate(rows[start])]
     if repeated := [name for name, count in Counter(columns).items() if count > 1]:
         raise InputError(f"{path}, line {start + 1}: two columns are named {repeated[0]!r}. Rename one.")
-    cells = np.array(list(body.values()), dtype=object).reshape(len(body), len(columns))
-    table = pd.DataFrame(cells, index=pd.Index(list(body), name="line"), columns=columns, dtype=object)
+    if (cells := _tidy_body(lines, start, delimiter, len(columns))) is not None:
+        index = np.arange(len(cells)) + start + 2
+    else:
+        body = dict(_body(lines, start, rows[start], delimiter, path))
+        cells = np.array(list(body.values()), dtype=object).reshape(len(body), len(columns))
+        index = np.array(list(body), dtype=int)
+    table = pd.DataFrame(cells, index=pd.Index(index, name="line"), columns=columns, dtype=object, copy=False)
     unnamed = [column for column, name in zip(columns, rows[start], strict=True) if not name]
     return table.drop(columns=[column for column in unnamed if (table[column] == "").all()])
 
@@ -109,7 +108,7 @@ def _find_header(rows: dict[int, list[str]], names: set[str]) -> int:
     filled = Counter(i for row in rows.values() for i, cell in enumerate(row) if cell)
     used = [i for i, count in filled.items() if 2 * count > len(rows)]
     for n, row in rows.items():
-        if any(_POINT.fullmatch(cell) or _COMMA.fullmatch(cell) for cell in row):
+        if any(is_number(cell) for cell in row):
             break
         if names & {cell.casefold() for cell in row} and len(row) > max(used, default=0):
             return n
@@ -123,10 +122,26 @@ def _find_header(rows: dict[int, list[str]], names: set[str]) -> int:
 
 def _has_data(row: list[str], names: set[str]) -> bool:
     """Whether a row holds numbers, other than as the names of columns: word, 0, 1, 2."""
-    values = [cell for cell in row if _POINT.fullmatch(cell) or _COMMA.fullmatch(cell)]
+    values = [cell for cell in row if is_number(cell)]
     counts = values in ([str(i + first) for i in range(len(values))] for first in (0, 1))
     named = row[0].casefold() in names and all(value.isdigit() for value in values)
     return bool(values) and not named and not (counts and len(values) > 1)
+
+
+def _tidy_body(lines: list[str], start: int, delimiter: str, width: int) -> np.ndarray | None:
+    """The cells, split all at once, if a program wrote them: no quotes, padding, or empty or uneven rows."""
+    body = lines[start + 1 : None if lines[-1] else -1]
+    text = "\n".join(body)
+    untidy = ('"', f" {delimiter}", f"{delimiter} ", " \n", "\n ", "\N{NO-BREAK SPACE}")
+    if width == 1 or not text or text != text.strip(" ") or any(mark in text for mark in untidy):
+        return None
+    if {lines[start], delimiter * (width - 1)}.intersection(body):
+        return None
+    if {line.count(delimiter) for line in body} != {width - 1}:
+        return None
+    return pd.read_csv(
+        io.StringIO(text), sep=delimiter, header=None, dtype=object, na_filter=False
+    ).to_numpy()
 
 
 def _body(
@@ -168,88 +183,6 @@ def _cell_with_line_breaks(lines: list[str], n: int, delimiter: str, width: int)
     if len(cells) != width or reader.line_num == 1 or whole_rows > 1:
         return None
     return [cell if "\n" in cell else cell.strip() for cell in cells]
-
-
-def with_numbers(
-    cells: pd.DataFrame,
-    source: object,
-    *,
-    as_text: Collection[str] = TEXT_COLUMNS,
-    decimal: str | None = None,
-) -> pd.DataFrame:
-    """Turn each column of numbers in a table of strings into integers or floats."""
-    if decimal not in (None, ".", ","):
-        raise InputError(f"decimal must be '.' or ',', not {decimal!r}.")
-    kept = {name.casefold() for name in as_text}
-    columns = {name: cells[name].tolist() for name in cells}
-    marks = {name: _decimal_marks(values) for name, values in columns.items() if name.casefold() not in kept}
-    certain = set(marks.values()) & {".", ","}
-    typed = {}
-    for name, values in columns.items():
-        found = marks.get(name, "")
-        if len(found) > 1:
-            found = _settle(cells[name], decimal or "".join(certain), source)
-        typed[name] = _parse(values, found) if found else np.array(values, dtype=object)
-    table = pd.DataFrame(typed, index=cells.index)
-    return table.iloc[:-1] if _ends_in_totals(table) else table
-
-
-def _ends_in_totals(table: pd.DataFrame) -> bool:
-    """Whether the last row says "Total" and holds a column's sum, as spreadsheets add it."""
-    if len(table) < 4 or not any(_TOTAL.fullmatch(str(cell)) for cell in table.iloc[-1]):
-        return False
-    values = table.select_dtypes("number").to_numpy(dtype=float)
-    sums = np.nansum(values[:-1], axis=0)
-    return bool((np.isclose(values[-1], sums, rtol=1e-4) & (sums != values[-2]) & (sums != 0)).any())
-
-
-def _decimal_marks(values: list[str]) -> str:
-    """The decimal marks with which all the values read as numbers; ``_WHOLE`` if they need none."""
-    distinct = set(values) - MISSING
-    if not distinct:
-        return ""
-    distinct = {value.replace("\N{MINUS SIGN}", "-") for value in distinct}
-    marks = ""
-    for mark, plain, grouped in ((".", _POINT, _COMMA_GROUPS), (",", _COMMA, _POINT_GROUPS)):
-        if all(map(plain.fullmatch, distinct)) or all(map(grouped.fullmatch, distinct)):
-            marks += mark
-    return marks if len(marks) < 2 or any("," in v or "." in v for v in distinct) else _WHOLE
-
-
-def _settle(column: pd.Series, mark: str, source: object) -> str:
-    """Choose between two readings of 1,234 or 1.234, by the mark that the table's other numbers use."""
-    if len(mark) == 1:
-        return mark
-    commas = column[column.str.contains(",")]
-    if commas.empty:
-        return "."
-    raise InputError(
-        f"{source}, line {commas.index[0]}: {commas.iloc[0]!r} in the column {column.name!r} may have a "
-        "decimal comma or a thousands separator. Say which with decimal=',' or decimal='.'."
-    )
-
-
-def _parse(values: list[str], mark: str) -> np.ndarray:
-    swap = str.maketrans({"\N{MINUS SIGN}": "-", **({".": "", ",": "."} if mark == "," else {",": ""})})
-    known = {value: np.nan if value in MISSING else float(value.translate(swap)) for value in set(values)}
-    numbers = np.array([known[value] for value in values])
-    whole = np.all(np.abs(numbers) < 2**53) and np.all(numbers == np.round(numbers))
-    return numbers.astype(np.int64) if whole else numbers
-
-
-def numbers(column: pd.Series, source: object) -> np.ndarray:
-    """A column of ``read_table`` that must hold numbers, as floats; NaN where a cell is empty."""
-    if column.dtype.kind in "fiu":
-        return column.to_numpy(dtype=float, na_value=np.nan)
-    given = column[~column.astype(str).isin(MISSING) & column.notna()].astype(str)
-    if given.empty:
-        return np.full(len(column), np.nan)
-    pattern = max(_POINT, _COMMA, key=lambda p: sum(bool(p.fullmatch(value)) for value in given))
-    line = next((line for line, value in given.items() if not pattern.fullmatch(value)), given.index[0])
-    raise InputError(
-        f"{source}, {column.index.name or 'row'} {line}: {given[line]!r} in the column {column.name!r} is "
-        "not a number like the others. Write plain numbers, all with the same decimal mark."
-    )
 
 
 def find_column(columns: Iterable[str], names: Iterable[str]) -> str | None:

@@ -13,7 +13,8 @@ import pandas as pd
 
 from meg_xr.errors import AnalysisWarning, InputError
 from meg_xr.io.aligners import as_cell, as_cells, read_json, read_textgrid
-from meg_xr.io.tables import find_column, numbers, read_cells, with_numbers
+from meg_xr.io.numerals import numbers, with_numbers
+from meg_xr.io.tables import find_column, read_cells
 
 TEXT = ("word", "text", "words", "token", "orthography", "label")
 ONSET = ("onset", "word_onset", "onset_time", "start", "start_time", "begin", "xmin", "tmin", "time")
@@ -127,7 +128,7 @@ def keeps_labels(table: pd.DataFrame) -> bool:
 
 
 def _has_values(column: pd.Series) -> bool:
-    return any(value not in ("", "n/a") for value in column.to_numpy())
+    return not set(column.to_numpy()) <= {"", "n/a"}
 
 
 def _find(table: pd.DataFrame, names: Iterable[str]) -> str | None:
@@ -162,7 +163,7 @@ def _bad_spans(cells: pd.DataFrame, source: str, reading: Reading) -> tuple[tupl
 def _unpack_literals(cells: pd.DataFrame, source: str) -> pd.DataFrame:
     """MEG-MASC's first release keeps each event's fields as a Python dict in ``trial_type``."""
     packed = cells["trial_type"].to_numpy() if "trial_type" in cells else []
-    if not any(value.startswith("{'") for value in packed):
+    if not any(value.startswith("{'") for value in set(packed)):
         return cells
     cells = cells[[value.startswith("{") and not _OTHER_KIND.search(value) for value in packed]]
     fields = []
@@ -199,7 +200,7 @@ def _is_word(cells: pd.DataFrame, text: str) -> np.ndarray:
 
 
 def _refuse_sentences(texts: pd.Series, source: str) -> None:
-    if np.median([text.count(" ") for text in texts.to_numpy()]) >= 2:
+    if np.median([text.count(" ") for text in texts.to_numpy()[:1000]]) >= 2:
         raise InputError(
             f"{source} holds phrases, not single words (first: {texts.iloc[0][:60]!r}). Name the words with "
             "text= or tier=; with Whisper, ask for word timestamps."
@@ -212,7 +213,7 @@ def _stories(column: pd.Series, source: str) -> pd.Series:
             f"{source}, {column.index.name or 'row'} {blank[0]}: the word has no {column.name!r}. Fill in "
             "every row, or name another column with story=."
         )
-    return column.replace({name: name[:-2] for name in set(column) if re.fullmatch(r"\d+\.0", name)})
+    return column.replace({name: name[:-2] for name in column.unique() if re.fullmatch(r"\d+\.0", name)})
 
 
 def _times(

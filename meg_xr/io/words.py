@@ -128,20 +128,24 @@ def read_stimulus(
         else:
             passages[i] = _passages(recording.entry, table)
     if not passages and not given:
-        raise next(
-            (r.error for r in heard if r.error and r.entry.words is not None), heard[0].error or NoWords
-        )
+        unread = sorted(heard, key=lambda recording: recording.entry.words is None)
+        raise next(recording.error for recording in unread if recording.error)
     if passages:
         given.append(label_passages([passage for found in passages.values() for passage in found]))
     for i, found in passages.items():
         heard[i].onsets = pd.concat([pd.Series(p.onsets, index=p.labels) for p in found]).dropna()
-    spoken = {r.entry.entities.get("task") for r in heard if not isinstance(r.error, NoWords)}
-    silent = {task for task in (r.entry.entities.get("task", "") for r in heard) if task not in spoken}
+    return merge_labelled(given), _without_rest(heard)
+
+
+def _without_rest(heard: list[Heard]) -> list[Heard]:
+    """A task in which nobody heard a word is skipped only if its name says that it is rest or noise."""
+    spoken = {r.entry.task for r in heard if not isinstance(r.error, NoWords)}
     for r in heard:
-        if (task := r.entry.entities.get("task")) in silent:
-            r.error = NoWords(f"{r.error} If the task {task!r} has no words, choose the others with tasks=.")
-    rest = {task for task in silent if _REST.match(task)}
-    return merge_labelled(given), [r for r in heard if r.entry.entities.get("task") not in rest]
+        if r.entry.task not in spoken:
+            r.error = NoWords(
+                f"{r.error} If the task {r.entry.task!r} has no words, choose others with tasks=."
+            )
+    return [r for r in heard if r.entry.task in spoken or not _REST.match(r.entry.task)]
 
 
 def _read_entry(recording: Heard, reading: Reading, sfreq: float | None) -> pd.DataFrame:
@@ -179,6 +183,8 @@ def _passages(entry: Entry, table: pd.DataFrame) -> list[Passage]:
         table = table.assign(run=entry.entities["run"])
     if "story" not in table:
         return [Passage(entry.name, table, listener, named=entry.story is not None)]
+    if len(names := table["story"].unique()) == 1:
+        return [Passage(str(names[0]), table, listener, named=True)]
     return [Passage(str(name), rows, listener, True) for name, rows in table.groupby("story", sort=False)]
 
 
@@ -201,8 +207,8 @@ def merge_labelled(tables: list[pd.DataFrame]) -> pd.DataFrame:
 
 def by_subject(heard: list[Heard], subjects: Any, tasks: Any) -> dict[str, list[Heard]]:
     """The recordings of the chosen subjects and tasks."""
-    chosen = select((r.entry.entities.get("task", "") for r in heard), tasks, "task", "task-")
-    heard = [r for r in heard if r.entry.entities.get("task", "") in chosen]
+    chosen = select((r.entry.task for r in heard), tasks, "task", "task-")
+    heard = [r for r in heard if r.entry.task in chosen]
     names = select((r.entry.subject for r in heard), subjects, "subject with word events", "sub-")
     return {name: [r for r in heard if r.entry.subject == name] for name in names}
 

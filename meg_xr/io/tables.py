@@ -6,7 +6,7 @@ import json
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import islice
 from os import PathLike
 from pathlib import Path
@@ -51,8 +51,16 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path}, line {line}: this is not UTF-8 text. Save it as UTF-8 (CSV).") from None
 
 
-def read_cells(path: str | PathLike[str], *, names: Collection[str] = TEXT_COLUMNS) -> pd.DataFrame:
-    """The file's cells as strings. ``names`` are column names that help to tell the header from a title."""
+def read_cells(
+    path: str | PathLike[str],
+    *,
+    names: Collection[str] = TEXT_COLUMNS,
+    needless: Callable[[str, str], bool] | None = None,
+) -> pd.DataFrame:
+    """The file's cells as strings. ``names`` are column names that help to tell the header from a title.
+
+    To save time, a line may be left out if ``needless(header, line)``.
+    """
     path = Path(path)
     lines = read_text(path).replace("\0", "").replace("\r\n", "\n").replace("\r", "\n").split("\n")
     sample = list(islice(((n, line) for n, line in enumerate(lines) if line.strip()), _SAMPLE_LINES))
@@ -72,8 +80,10 @@ def read_cells(path: str | PathLike[str], *, names: Collection[str] = TEXT_COLUM
     columns = [name or f"column_{i + 1}" for i, name in enumerate(rows[start])]
     if repeated := [name for name, count in Counter(columns).items() if count > 1]:
         raise InputError(f"{path}, line {start + 1}: two columns are named {repeated[0]!r}. Rename one.")
-    if (cells := _tidy_body(lines, start, delimiter, len(columns))) is not None:
-        index = np.arange(len(cells)) + start + 2
+    below = range(start + 1, len(lines) - (not lines[-1]))
+    wanted = [n for n in below if not needless(lines[start], lines[n])] if needless else list(below)
+    if (cells := _tidy_body([lines[n] for n in wanted], lines[start], delimiter, len(columns))) is not None:
+        index = np.array(wanted) + 1
     else:
         body = dict(_body(lines, start, rows[start], delimiter, path))
         cells = np.array(list(body.values()), dtype=object).reshape(len(body), len(columns))
@@ -128,14 +138,13 @@ def _has_data(row: list[str], names: set[str]) -> bool:
     return bool(values) and not named and not (counts and len(values) > 1)
 
 
-def _tidy_body(lines: list[str], start: int, delimiter: str, width: int) -> np.ndarray | None:
+def _tidy_body(body: list[str], header: str, delimiter: str, width: int) -> np.ndarray | None:
     """The cells, split all at once, if a program wrote them: no quotes, padding, or empty or uneven rows."""
-    body = lines[start + 1 : None if lines[-1] else -1]
     text = "\n".join(body)
     untidy = ('"', f" {delimiter}", f"{delimiter} ", " \n", "\n ", "\N{NO-BREAK SPACE}")
     if width == 1 or not text or text != text.strip(" ") or any(mark in text for mark in untidy):
         return None
-    if {lines[start], delimiter * (width - 1)}.intersection(body):
+    if {header, delimiter * (width - 1)}.intersection(body):
         return None
     if {line.count(delimiter) for line in body} != {width - 1}:
         return None

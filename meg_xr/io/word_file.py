@@ -87,8 +87,15 @@ def _read(path: Path, version: object, reading: Reading, sfreq: float | None) ->
     elif suffix == ".json":
         cells = read_json(path)
     else:
-        cells = read_cells(path, names=[*TEXT, *ONSET, *filter(None, [reading.text, reading.onset])])
+        names = [*TEXT, *ONSET, *filter(None, [reading.text, reading.onset])]
+        cells = read_cells(path, names=names, needless=None if reading.text == "kind" else _is_phoneme)
     return _interpret(cells, str(path), reading, sfreq)
+
+
+def _is_phoneme(header: str, line: str) -> bool:
+    """Three lines in four of MEG-MASC's events are phonemes, in either of its forms."""
+    by_column = "\tphoneme\t" in line and "\tword\t" not in line and "\tkind\t" in header
+    return by_column or "'kind': 'phoneme'" in line
 
 
 def _interpret(cells: pd.DataFrame, source: str, reading: Reading, sfreq: float | None) -> WordFile:

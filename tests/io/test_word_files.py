@@ -100,6 +100,12 @@ def test_a_word_that_the_aligner_missed_is_left_out_with_a_warning(tmp_path):
     assert words["text"].to_dict() == {"tale/0000": "a", "tale/0002": "c"}
 
 
+def test_phoneme_rows_are_not_words_but_the_word_phoneme_is(tmp_path):
+    rows = ["onset kind word x", "1 word phoneme 0", "1 phoneme phoneme 0", "2 word b 0", "3 sound n/a 0"]
+    path = saved(tmp_path, "\n".join(rows).replace(" ", "\t"), "a.tsv")
+    assert mx.read_words(path)["text"].tolist() == ["phoneme", "b"]
+
+
 def test_times_in_other_units_are_declared(tmp_path):
     path = saved(tmp_path, "word,start,end\na,500,750\nb,1000,1500\n")
     assert mx.read_words(path, unit="ms")["duration"].tolist() == [0.25, 0.5]

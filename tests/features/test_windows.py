@@ -78,7 +78,7 @@ def test_shared_passes_give_every_context_direction_lag_and_layer(words):
 
 def test_only_gpt2s_true_last_layer_is_normalised(words):
     for layer, space in contextual(words[-5:], GPT2, layer=[0, 5, 6]).items():
-        np.testing.assert_allclose(space, one_by_one(words[-5:], GPT2, Window(layer)), rtol=1e-5, atol=1e-4)
+        assert_close(space, one_by_one(words[-5:], GPT2, Window(layer)))
 
 
 def test_each_distinct_window_passes_once(words, monkeypatch):

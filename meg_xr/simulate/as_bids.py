@@ -48,7 +48,6 @@ def bids(
     """
     if not 80 <= sfreq <= 20_000:
         raise InputError(f"sfreq must be between 80 and 20,000 Hz, not {sfreq}.")
-    evoked = bool(effects) if evoked is None else evoked
     scene = stage(
         words,
         effects,

@@ -74,7 +74,7 @@ def stage(
     n_sensors: int,
     seed: int,
     filtered: bool,
-    evoked: bool = True,
+    evoked: bool | None = True,
 ) -> Scene:
     """Check the arguments that both simulators share, and size the responses.
 
@@ -89,7 +89,7 @@ def stage(
     effects = tuple(effects) if isinstance(effects, Sequence) else (effects,)
     if not all(isinstance(effect, Effect) for effect in effects):
         raise InputError("effects must be a list of simulate.Effect(features, ...).")
-    sensors = helmet(n_sensors)
+    sensors, evoked = helmet(n_sensors), bool(effects) if evoked is None else evoked
     responses = [
         _planted(effect, words, sensors, np.random.default_rng([seed, _WEIGHTS, number]), filtered)
         for number, effect in enumerate(effects)

@@ -56,7 +56,7 @@ def styled(
         with mpl.rc_context(_STYLE):
             figure = draw(tidy(results), *args, **kwargs)
             if results.attrs.get("simulated"):
-                figure.suptitle("Simulated data", x=0.995, ha="right", color=GREY, size=7, style="italic")
+                figure.suptitle("Simulated data", x=0.995, ha="right", color=GREY, size=7)
         return figure
 
     return wrapper

@@ -90,7 +90,7 @@ def test_methods_follow_the_settings(study):
     results = study[0]
     text = methods.methods(results)
     assert all(
-        part in text for part in ("2 subjects", "0.5 to 30 Hz", "No baseline", "5,000 draws", "Clusters")
+        part in text for part in ("2 subjects", "0.5 to 10 Hz", "No baseline", "5,000 draws", "Clusters")
     )
     assert "shuffling" not in text and "clipped" not in text and not methods.warnings(results)
     paper = results[["r2", "p_fdr"]].assign_attrs(

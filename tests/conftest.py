@@ -11,3 +11,11 @@ def real_data():
     if not SHARED_DATA.is_dir():
         pytest.skip("real data: ../shared/data is absent")
     return SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def campaign(tmp_path_factory):
+    """A small simulated study with its finished output, and ways to run it again under faults."""
+    from benchmarks.faults import Campaign
+
+    return Campaign(tmp_path_factory.mktemp("study"))

@@ -1,5 +1,6 @@
 """The ``meg-xr`` command. Only typer is imported until a command runs, so that help is quick."""
 
+import logging
 import os
 import signal
 import sys
@@ -26,6 +27,7 @@ def main() -> None:
         signal.signal(number, _stop)
     if not debug:  # a lost worker is reported once, by us
         os.environ.setdefault("DASK_LOGGING__DISTRIBUTED", "critical")
+        logging.getLogger("distributed.client").disabled = True
     try:
         app([argument for argument in sys.argv[1:] if argument != "--debug"], prog_name="meg-xr")
     except _Terminated as stop:

@@ -81,8 +81,10 @@ def _run(study: Any) -> None:
 @app.command()
 def demo(folder: Annotated[Path, Argument(metavar="DIR")], workers: Workers = None) -> None:
     """Simulate three listeners of four stories, and analyse them with BERT."""
+    from meg_xr.store import Folder
     from meg_xr.study.demo import prepare_demo
 
+    Folder.check(folder)
     print("Simulating MEG. The first run also downloads BERT (440 MB).", flush=True)
     _run(_load(prepare_demo(folder), workers=workers))
 

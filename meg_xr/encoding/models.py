@@ -133,14 +133,13 @@ def reduce_models(models: list[Model], components: Components) -> None:
 
 
 def model_coords(models: list[Model]) -> dict[Hashable, Any]:
-    """``model``, and a coordinate on it for each descriptor that some model has."""
+    """``model``, and its descriptors. All are always there, so that results of different calls concatenate."""
     coords: dict[Hashable, Any] = {"model": text(model.name for model in models)}
     described = [model.attrs | {"components": model.components} for model in models]
     for name, blank in (MODEL_COORDS | {"components": np.nan}).items():
         kind = str if blank == "" else numbers.Real
-        if any(isinstance(attrs.get(name), kind) for attrs in described):
-            values = [attrs[name] if isinstance(attrs.get(name), kind) else blank for attrs in described]
-            coords[name] = ("model", text(values) if blank == "" else np.array(values, float))
+        values = [attrs[name] if isinstance(attrs.get(name), kind) else blank for attrs in described]
+        coords[name] = ("model", text(values) if blank == "" else np.array(values, float))
     return coords
 
 

@@ -15,7 +15,7 @@ _MIN_BLOCK_WORDS = 10
 _PENALTY = 10  # in mean eigenvalues
 # Responses are ranked when the features' leverage sits on less than this share of the words.
 _CONCENTRATED = 0.2
-_BATCH_VALUES = 4_000_000
+_BATCH_VALUES = 16_000_000
 
 
 @dataclass

@@ -123,7 +123,7 @@ class Workers:
         self._client = client
         self._stalled_since: float | None = None
         self.finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self.slots, self._next_check = 2, 0.0
+        self.slots, self._next_check, self._size = 2, 0.0, _worker_size(None)
         self.check_health()
         self._check_workers(folder)
 
@@ -150,7 +150,7 @@ class Workers:
                 )
 
     def require(self, memory: float, what: str) -> None:
-        require_memory(memory, *_worker_size(self._client), what)
+        require_memory(memory, *self._size, what)
 
     def submit(self, call: Call, needs: list[Any]) -> Any:
         with warnings.catch_warnings():
@@ -166,10 +166,9 @@ class Workers:
         try:
             return future.result() if fetch or future.status != "finished" else future
         except KilledWorker:
-            limit, _ = _worker_size(self._client)
             return WorkError(
                 "workers died repeatedly while running it. The usual causes are the memory limit "
-                f"({limit / 1e9:.1f} GB) and the jobs' wall time."
+                f"({self._size[0] / 1e9:.1f} GB) and the jobs' wall time."
             )
         except CancelledError as error:
             raise WorkError("The connection to the Dask scheduler was lost. Run again to resume.") from error
@@ -184,6 +183,7 @@ class Workers:
         if self._client.status != "running":
             raise WorkError("The connection to the Dask scheduler was lost. Run again to resume.")
         workers = self._client.scheduler_info(n_workers=-1)["workers"]
+        self._size = _worker_size(self._client) if workers else self._size
         self.slots = 2 * max(1, sum(worker["nthreads"] for worker in workers.values()))
         if any(worker["status"] != "paused" for worker in workers.values()):
             self._stalled_since = None
@@ -192,9 +192,8 @@ class Workers:
         if time.monotonic() - self._stalled_since < _STALL_SECONDS:
             return
         if workers:
-            limit, _ = _worker_size(self._client)
             raise WorkError(
-                f"Every worker has paused near its memory limit ({limit / 1e9:.1f} GB). "
+                f"Every worker has paused near its memory limit ({self._size[0] / 1e9:.1f} GB). "
                 "Raise the limit, and run again to resume."
             )
         log.warning("The cluster has no workers: they have died or are still queued. Waiting.")

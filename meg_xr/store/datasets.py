@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xarray as xr
 import zarr
 from filelock import FileLock
@@ -60,12 +61,14 @@ def _write(
 ) -> None:
     root = dataset.assign_attrs({_SIGN: FORMAT})
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message="Consolidated metadata")
+        warnings.filterwarnings("ignore", message="Consolidated metadata|The data type .FixedLengthUTF32")
         for group, part in {None: root, **groups}.items():
             part = part.drop_encoding()
-            for name, variable in part.variables.items():
-                if variable.dtype.kind == "U" and name in part.coords:
-                    part = part.assign_coords({name: (variable.dims, variable.values.astype(object))})
+            # zarr reads variable-length strings back as StringDType, on which xarray's idxmax and where fail.
+            labels = {name: coord for name, coord in part.coords.items() if coord.dtype.kind in "OT"}
+            part = part.assign_coords(
+                {name: (c.dims, np.array(c.values.tolist(), str)) for name, c in labels.items()}
+            )
             encoding: dict[Any, Any] = {name: {"compressors": [Crc32cCodec()]} for name in part.variables}
             for name in chunks if group is None else ():
                 encoding[name]["chunks"] = chunks[name]

@@ -18,7 +18,6 @@ def prepare_demo(path: Path) -> Path:
 
     Three listeners respond, 300 ms after each word and over left temporal sensors, to BERT's vector for it.
     """
-    Folder.check(path)
     mx.features.fetch_model(_MODEL)
     folder = Folder.claim(path)
     folder.reserve(["bids", "study.yaml"])

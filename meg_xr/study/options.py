@@ -45,7 +45,7 @@ class Data(Options):
     session: str = "first"
     """`first`, a label, `mean`, or `all`."""
     tasks: OneOrMore[str] | None = None
-    """BIDS tasks. Default: all that have words."""
+    """BIDS tasks. Default: all but rest and empty-room recordings."""
     text: str | None = None
     """The column with the words, if its name is unusual."""
     onset: str | None = None

@@ -75,12 +75,13 @@ def test_newer_format_is_refused(tmp_path):
         stored(tmp_path)
 
 
+@pytest.mark.filterwarnings("error")
 def test_dataset_is_replaced_whole_checksummed_and_never_written_over_other_files(tmp_path):
     path = tmp_path / "results.zarr"
     write_dataset(xr.Dataset({"old": ("x", [1.0])}), path)
     write_dataset(xr.Dataset({"new": ("x", [1.0, 2.0])}, coords={"x": ["a", "longer"]}), path)
     assert list(xr.open_zarr(path)) == ["new"]
-    assert xr.open_zarr(path).new.sel(x="longer").compute() == 2
+    assert xr.open_zarr(path).new.compute().idxmax() == "longer"
     flip(path / "new" / "c" / "0")
     with pytest.raises(ValueError, match="checksum"):
         xr.open_zarr(path).load()

@@ -14,7 +14,7 @@ import pandas as pd
 
 from benchmarks.timing import Row, measure
 
-RATE, SENSORS, SECONDS, WORDS = 1000, 208, 27 * 60, 3753  # MEG-MASC's longest recording
+RATE, SENSORS, SECONDS, WORDS = 1000, 208, 27 * 60, 3753  # about MEG-MASC's longest story
 TOLERANCE = 1e-4
 
 

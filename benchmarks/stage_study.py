@@ -46,7 +46,8 @@ def rows(stages: dict[str, Row]) -> list[Row]:
     peer = 24 * (stages["ridge"].peer_seconds + stages["nulls"].peer_seconds) + stages["bert"].peer_seconds
     peer += 2 * stages["epochs"].peer_seconds
     gflop = 20 * (stages["ridge"].gflop + stages["nulls"].gflop) + stages["bert"].gflop
-    agreement = f"peak at {peak.sensor.item()}, {peak.time.item():g} s; planted at {mx.simulate.truth(bids).peak_sensor.item()}, 0.3 s"
+    planted = mx.simulate.truth(bids).peak_sensor.item()
+    agreement = f"peak at {peak.sensor.item()}, {peak.time.item():g} s; planted at {planted}, 0.3 s"
     note = "peer: 24 fits and loops, the vectors and the epochs; memory: largest process"
     return [
         Row(

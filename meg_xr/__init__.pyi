@@ -1,11 +1,8 @@
 from . import features as features
 from . import simulate as simulate
 from . import viz as viz
-from .errors import InputError as InputError
-from .errors import WorkError as WorkError
-
-__version__: str
 from .encoding import encode as encode
+from .encoding import merge_results as merge_results
 from .encoding import partition_variance as partition_variance
 from .encoding import predictions as predictions
 from .encoding import select as select
@@ -15,6 +12,8 @@ from .epochs.making import make_epochs as make_epochs
 from .epochs.metadata import to_words as to_words
 from .epochs.mne_epochs import from_mne as from_mne
 from .errors import AnalysisWarning as AnalysisWarning
+from .errors import InputError as InputError
+from .errors import WorkError as WorkError
 from .inference import cluster_table as cluster_table
 from .inference import compare_models as compare_models
 from .inference import masked_curves as masked_curves
@@ -31,3 +30,5 @@ from .io.words import read_words as read_words
 from .scheduling.clusters import local_cluster as local_cluster
 from .study.running import run_study as run_study
 from .study.status import open_partial as open_partial
+
+__version__: str

@@ -13,7 +13,7 @@ features:
   length: {kind: length}
   frequency: {kind: frequency}
   speaker: {kind: columns, names: [voice, speech_rate]}
-  audio: {kind: audio, root: "bids::"}          # needs stimuli/audio
+  audio: {kind: audio, root: bids::stimuli, optional: true}
   word: {kind: stack, of: [timing, length, frequency, audio]}
   # Epochs hold the responses to neighbouring words, whose properties BERT's context also predicts.
   around: {kind: neighbours, of: word, offsets: [-2, -1, 1, 2]}

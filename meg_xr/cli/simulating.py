@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -57,9 +57,9 @@ def simulate(
     }
     chosen = [name for name in feature or [Feature.CONTEXTUAL] if name is not Feature.NONE]
     effects = [mx.simulate.Effect(makers[name](), latency, place=place, strength=strength) for name in chosen]
-    size = {"subjects": subjects, "sessions": sessions, "n_sensors": sensors, "seed": seed}
+    size: dict[str, Any] = {"subjects": subjects, "sessions": sessions, "n_sensors": sensors, "seed": seed}
     if epochs_only:
-        mx.simulate.epochs(words, effects, sfreq=sfreq or 100, out=folder, **size)  # type: ignore[arg-type]
+        mx.simulate.epochs(words, effects, sfreq=sfreq or 100, out=folder, **size)
     else:
         mx.simulate.bids(folder, words, effects, sfreq=sfreq or 1000, **size)
     print(f"Simulated {subjects} subjects hearing {len(words):,} words.")

@@ -3,7 +3,7 @@
 import numbers
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,6 @@ MAX_FEATURES = 100_000
 
 Features = xr.DataArray | Mapping[str, xr.DataArray]
 Components = int | Mapping[str, int] | None
-Labelled = TypeVar("Labelled", xr.Dataset, xr.DataArray)
 
 
 @dataclass
@@ -141,19 +140,3 @@ def model_coords(models: list[Model]) -> dict[Hashable, Any]:
         values = [attrs[name] if isinstance(attrs.get(name), kind) else blank for attrs in described]
         coords[name] = ("model", text(values) if blank == "" else np.array(values, float))
     return coords
-
-
-def select(results: Labelled, **wanted: Any) -> Labelled:
-    """The models whose coordinates have all of these values, such as ``direction="past", context=[1, 5]``.
-
-    xarray's ``sel`` takes only one such coordinate at a time.
-    """
-    keep = np.ones(results.sizes["model"], bool)
-    for name, values in wanted.items():
-        if name not in results.coords or results[name].dims != ("model",):
-            known = [str(name) for name, coord in results.coords.items() if coord.dims == ("model",)]
-            raise InputError(f"{name!r} does not describe these models. Select by: {', '.join(known)}.")
-        keep &= pd.Index(results[name].values.tolist()).isin(np.atleast_1d(values).tolist())
-    if not keep.any():
-        raise InputError(f"No model has {wanted}.")
-    return results.isel(model=np.flatnonzero(keep))

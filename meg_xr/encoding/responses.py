@@ -109,7 +109,7 @@ def _survey(parts: list[Any], blocks: list[slice], labels: dict[str, np.ndarray]
         if stray is not None:
             where = f"{place(stray[0], block.start + stray[1])}, time {labels['time'][stray[2]]}"
             raise InputError(f"The epochs hold a NaN or infinite value at {where}. {rule}")
-    absent = lacking.all(axis=1)
+    absent = np.asarray(lacking.all(axis=1))
     if absent.all():
         raise InputError(f"The epochs of subject {subject} are all NaN. Leave that subject out.")
     if len(found := np.argwhere(lacking & ~absent[:, None] & ~lacking.all(axis=0))):
@@ -149,6 +149,9 @@ def read_subjects(epochs: xr.DataArray, order: np.ndarray, out: Location | None)
         rows = in_order[kept]
         arrangement = np.argsort(rows)
         contents = [digest(content, arrangement) for content in results[check].attrs["contents"]]
-        made = [Block(*parts, rows, content) for *parts, content in zip(own, blocks, contents, strict=True)]
+        made = [
+            Block(data, sensors, rows, content)
+            for data, sensors, content in zip(own, blocks, contents, strict=True)
+        ]
         subjects.append(Subject(name, kept // n_sessions, made))
     return subjects

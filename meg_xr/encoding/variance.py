@@ -28,7 +28,7 @@ def partition_variance(
     the joint model without each band are fitted as by ``encode``, whose stored fits they share.
     """
     check_dims(features, f"Features {name!r}", ("word", "feature"), ("subject",))
-    of_feature = text(features.band.values) if "band" in features.coords and features.band.ndim else []
+    of_feature = text(features.band.values if "band" in features.coords and features.band.ndim else [])
     bands = list(dict.fromkeys(of_feature))
     if len(bands) < 2:
         raise InputError(

@@ -84,7 +84,8 @@ def permutation_test(
     if null == "shuffle" and (nuisance is not None or clusters):
         raise InputError("nuisance and clusters need null='sign-flip'.")
     problem = make_problem(epochs, features, folds, components, device, out)
-    coords, about = problem.coords(), {"null": null, "n_permutations": n_permutations, "seed": seed}
+    coords = problem.coords()
+    about: dict[str, Any] = {"null": null, "n_permutations": n_permutations, "seed": seed}
     if null == "shuffle":
         p = shuffle_test(Planner(problem, alphas, band_weights), n_permutations, seed, out)
         values, family = {"p": p, "p_fdr": benjamini_hochberg(p)}, p

@@ -41,9 +41,9 @@ def _shuffle(
     """``parts`` numbers each row's story within its fold; blocks move only within a part."""
     stories, orders = [], []
     for part in np.unique(parts):
-        rows = np.flatnonzero(parts == part)
-        if (n_blocks := len(rows) // BLOCK_WORDS) > 1:
-            stories.append(rows[: n_blocks * BLOCK_WORDS])  # a short last block stays in place
+        own = np.flatnonzero(parts == part)
+        if (n_blocks := len(own) // BLOCK_WORDS) > 1:
+            stories.append(own[: n_blocks * BLOCK_WORDS])  # a short last block stays in place
             orders.append(draws.orders(seed, numbers, int(part), n_blocks))
     if not stories:
         raise InputError(f"The shuffle needs a story with {2 * BLOCK_WORDS} words in one fold.")
@@ -58,8 +58,12 @@ def _shuffle(
             predicted[rows] -= predicted[rows].mean(axis=0)
             squares = column_dots(responses[rows], responses[rows])
             responses[rows] /= np.where(squares > 0, squares, np.inf)
-        pair = (array.astype(np.float32, copy=False) for array in (responses, predicted))
-        counts[targets] = np.where(np.isnan(scale), np.nan, count_exceedances(*pair, stories, orders, device))
+        responses, predicted = (
+            responses.astype(np.float32, copy=False),
+            predicted.astype(np.float32, copy=False),
+        )
+        exceeding = count_exceedances(responses, predicted, stories, orders, device)
+        counts[targets] = np.where(np.isnan(scale), np.nan, exceeding)
     return Output({"counts": counts})
 
 

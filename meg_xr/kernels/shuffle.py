@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from meg_xr.kernels.arrays import to_device, to_numpy
+from meg_xr.kernels.arrays import Array, to_device, to_numpy
 
 BLOCK_WORDS = 10
 _TARGETS = 32
@@ -49,7 +49,7 @@ def count_exceedances(
     with pools.limit(limits=threads, user_api="openmp"):
         for start in range(0, len(counts), width):
             targets = slice(start, start + width)
-            total = 0
+            total: Array = 0
             for rows, story_pieces in zip(stories, pieces, strict=True):
                 left, right = (
                     to_device(np.ascontiguousarray(array[rows, targets].T), device)

@@ -62,7 +62,7 @@ def _write(
     root = dataset.assign_attrs({_SIGN: FORMAT})
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", message="Consolidated metadata|The data type .FixedLengthUTF32")
-        for group, part in {None: root, **groups}.items():
+        for group, part in [(None, root), *groups.items()]:
             part = part.drop_encoding()
             # zarr reads variable-length strings back as StringDType, on which xarray's idxmax and where fail.
             labels = {name: coord for name, coord in part.coords.items() if coord.dtype.kind in "OT"}

@@ -74,11 +74,7 @@ def analyse(
             with stage(kind):
                 array = getattr(mx, kind)(epochs, spaces[name], components=space.components, **common)
                 groups[f"{kind}/{quote(name, safe=' ').replace('.', '%2E')}"] = array.to_dataset()
-    attrs = {name: value for part in reversed(parts) for name, value in part.attrs.items()}
-    attrs |= {"name": study.name, "study": json.dumps(_portable(study))}
-    return xr.merge(parts, join="exact", compat="override", combine_attrs="override").assign_attrs(
-        attrs
-    ), groups
+    return mx.merge_results(*parts).assign_attrs(name=study.name, study=json.dumps(_portable(study))), groups
 
 
 def _portable(study: Study) -> dict[str, Any]:

@@ -44,7 +44,8 @@ class _Reader:
                 # dask-jobqueue has no schema to convert by. A time such as 1:00:00 stays text.
                 return node.value if ":" in node.value else yaml.safe_load(node.value)
             return None if node.tag.endswith(":null") else node.value
-        mapping, merged = {}, {}
+        mapping: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
         for key, value in node.value:
             line = key.start_mark.line + 1
             if not isinstance(key, yaml.ScalarNode):

@@ -28,8 +28,8 @@ def write_results(results: xr.Dataset, groups: dict[str, xr.Dataset], folder: Fo
 
 def write_report(results: xr.Dataset, folder: Folder) -> None:
     """Drawing is a unit too, so that a finished study reruns quickly."""
-    content = {str(name): variable.values for name, variable in results.variables.items()}
-    inputs = {"results": content, "settings": results.attrs, "version": mx.__version__}
+    arrays = {str(name): variable.values for name, variable in results.variables.items()}
+    inputs = {"results": arrays, "settings": results.attrs, "version": mx.__version__}
     unit = Unit(_render, results, kind="report", label="report and figures", inputs=inputs)
     rendered = run([unit], folder.location, here=True)[unit]
     sizes = rendered.attrs["sizes"]

@@ -68,7 +68,7 @@ def _noting(notes: dict[str, None]) -> Iterator[None]:
 def inspect_study(study: Study) -> Outlook:
     """``check_study`` without writing anything, refusing any bad recording."""
     bad = BadSubjects()
-    with bad.blamed():
+    with _noting({}), bad.blamed():
         outlook = check_study(study, open_source(study, bad.add, write=False))
     if bad:
         raise bad.failure()

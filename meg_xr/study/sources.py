@@ -51,9 +51,8 @@ class Source(ABC):
 
     def extent(self) -> Extent:
         epochs = standard_epochs(self.epochs(self.study.data.session))
-        return Extent(
-            [str(name) for name in epochs.subject.values], *epochs.shape[3:], epochs.sizes["session"]
-        )
+        _, _, n_sessions, n_sensors, n_times = epochs.shape
+        return Extent([str(name) for name in epochs.subject.values], n_sensors, n_times, n_sessions)
 
     def words(self) -> pd.DataFrame:
         """The table that features are computed from."""

@@ -1,16 +1,19 @@
 """The feature spaces that a study can name. Each kind's options are keywords of a function in ``features``."""
 
+import warnings
 from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from meg_xr import features
-from meg_xr.errors import InputError
+from meg_xr.errors import AnalysisWarning, InputError
+from meg_xr.features.arrays import as_features
 from meg_xr.features.hub import read_shape
 from meg_xr.features.prose import SENTENCE_COLUMNS
 from meg_xr.features.syntax import PIPELINE, load_pipeline
@@ -19,6 +22,7 @@ from meg_xr.study.fields import FilePath, NameOrPath, OneOrMore, Options
 
 _TEXT_COLUMNS = ("text", "story", "written", "separator", "timed", *SENTENCE_COLUMNS)
 _SPACY_BYTES = 1e9
+_SOUNDS = (".wav", ".flac", ".ogg", ".mp3", ".aiff")
 
 
 def _content(path: Path, out: str | None) -> Any:
@@ -51,7 +55,7 @@ class Space(Options):
     usual_width: ClassVar[int | None] = None  # stands in where computing it would make `check` slow
 
     def keywords(self) -> dict[str, Any]:
-        return self.model_dump(exclude={*Space.model_fields, "partition"})
+        return self.model_dump(exclude={*Space.model_fields, "partition", "optional"})
 
     def needs(self) -> list[str]:
         """The spaces that this one is made from."""
@@ -277,10 +281,28 @@ class Audio(Space):
     """The column that names each word's file."""
     start: str = "start"
     """The column with each word's onset in that file."""
+    optional: bool = False
+    """If there is no audio file at all below `root`, go on without it, and say so in the report."""
     reads_text_only = False
 
+    def _is_absent(self) -> bool:
+        sounds = (file for file in self.root.rglob("*") if file.suffix.lower() in _SOUNDS and file.is_file())
+        return self.optional and not self.root.is_file() and not any(sounds)
+
     def sources(self, words: pd.DataFrame, out: str | None) -> Any:
+        if self._is_absent():
+            warnings.warn(
+                f"There is no audio under {self.root}, so acoustics are not controlled for.",
+                AnalysisWarning,
+                2,
+            )
+            return None
         return [file_digest(file, out) for file in features.audio_files(words, self.root, sound=self.sound)]
+
+    def build(self, words: pd.DataFrame, parts: Mapping[str, xr.DataArray], device: str) -> xr.DataArray:
+        if self._is_absent():
+            return as_features(words, np.zeros((len(words), 1)), ["no audio"], kind="audio")
+        return super().build(words, parts, device)
 
     def width(self, words: pd.DataFrame, widths: Mapping[str, int]) -> int:
         return (1 + self.n_mels) * (len(self.edges) - 1 if self.edges else 1)

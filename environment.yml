@@ -1,0 +1,44 @@
+# conda env create -f environment.yml && conda activate meg_xr
+name: meg_xr
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.12
+  - array-api-compat>=1.11
+  - cryptography
+  - dask-core>=2025.1
+  - dask-jobqueue>=0.9
+  - distributed>=2025.1
+  - filelock
+  - fsspec
+  - gensim>=4.4
+  - h5netcdf
+  - h5py
+  - jinja2
+  - lazy-loader
+  - matplotlib-base>=3.9
+  - mne-base>=1.10
+  - mne-bids>=0.17
+  - numpy>=2.1
+  - pandas>=2.2
+  - psutil
+  - pydantic>=2.7
+  - pysoundfile
+  - python-xxhash
+  - pytorch-cpu>=2.6  # pytorch-gpu for device="cuda"
+  - pyyaml
+  - rich
+  - s3fs
+  - scipy>=1.14
+  - spacy>=3.8
+  - spacy-model-en_core_web_md
+  - spacy-model-en_core_web_sm
+  - threadpoolctl
+  - transformers>=5
+  - typer>=0.15
+  - xarray>=2025.10
+  - zarr>=3.1.3
+  - pip
+  - pip:
+      - --editable .[dev]

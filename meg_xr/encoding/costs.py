@@ -44,7 +44,8 @@ class Shape:
     @property
     def least(self) -> float:
         """The smallest memory in which a fit can run."""
-        return max(self.design, self.plan + self.reading + _FEWEST_TARGETS * self.per_target)
+        gathering = 1.5 * self.plan  # in both precisions
+        return max(self.design, gathering, self.plan + self.reading + _FEWEST_TARGETS * self.per_target)
 
     def batch(self, memory: float, device: str) -> int:
         """How many targets to take at once."""

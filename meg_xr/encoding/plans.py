@@ -128,7 +128,7 @@ class Planner:
                     ]
                 )
             self._plans[key] = Task(
-                make_plan, design, self.alphas, inner, outer, memory=1.5 * fitting.shape.plan
+                make_plan, design, self.alphas, inner, outer, memory=fitting.shape.least
             )
         return self._plans[key]
 

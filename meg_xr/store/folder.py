@@ -3,6 +3,7 @@
 import json
 import os
 import posixpath
+import re
 import uuid
 from collections.abc import Iterable
 from contextlib import suppress
@@ -46,6 +47,10 @@ def _note(name: str) -> str:
 
 def scratch_name() -> str:
     return f"{OWN_PREFIX}{uuid.uuid4().hex}"
+
+
+def is_scratch(name: str) -> bool:
+    return re.fullmatch(rf"{re.escape(OWN_PREFIX)}[0-9a-f]{{32}}", name) is not None
 
 
 class Folder:

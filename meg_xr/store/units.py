@@ -18,7 +18,7 @@ import zarr
 
 from meg_xr.errors import WorkError
 from meg_xr.store.digests import digest
-from meg_xr.store.folder import FORMAT, OWN_PREFIX, Folder, library_versions
+from meg_xr.store.folder import FORMAT, Folder, is_scratch, library_versions
 
 _LAZY_PREFIX = "meg-xr-unit-"
 _UNIT_FILE = re.compile(r"([0-9a-f]{32})\.(json|[0-9a-f]{12}\.zarr)")
@@ -166,20 +166,19 @@ def open_unit(folder: Folder, kind: str, key: str) -> Stored | None:
 
 def remove_unused(folder: Folder, used: Collection[str], *, dry_run: bool = False) -> tuple[int, int]:
     """Remove the units whose keys are not in ``used``, and abandoned attempts. Returns (units, bytes)."""
-    removed, size = set(), 0
+    removed, paths = set(), [name for name in folder.names() if is_scratch(name)]
     for kind in folder.names("units"):
         # Manifests go first, so that an interrupted removal leaves no unit that claims to be done.
         for name in sorted(folder.names(f"units/{kind}"), key=lambda name: not name.endswith(".json")):
-            path = f"units/{kind}/{name}"
-            if match := _UNIT_FILE.fullmatch(name):
-                current = open_unit(folder, kind, match[1]) if match[1] in used else None
-                if current and (match[2] == "json" or current.manifest["group"] == path):
-                    continue
-                if match[1] not in used:
-                    removed.add(match[1])
-            elif not name.startswith(OWN_PREFIX):
-                continue
-            size += folder.fs.du(folder.path(path))
-            if not dry_run:
-                folder.remove(path)
+            path, match = f"units/{kind}/{name}", _UNIT_FILE.fullmatch(name)
+            if match and match[1] in used:
+                current = open_unit(folder, kind, match[1])
+                is_waste = match[2] != "json" and (current is None or current.manifest["group"] != path)
+            else:
+                is_waste = bool(match) or is_scratch(name)
+                removed |= {match[1]} if match else set()
+            paths += [path] * is_waste
+    size = sum(folder.fs.du(folder.path(path)) for path in paths)
+    for path in [] if dry_run else paths:
+        folder.remove(path)
     return len(removed), size

@@ -47,7 +47,7 @@ def unpack(table: np.ndarray) -> dict[str, np.ndarray]:
 def fit_units(planner: Planner) -> Iterator[tuple[Fitting, Block, Unit]]:
     memory, device = task_memory(), planner.problem.device
     for fitting in planner.fittings():
-        plan = planner.plan(fitting, search=True)
+        plan = planner.plan(fitting, "scores")
         for block in fitting.subject.blocks:
             place = {
                 "model": fitting.model.name,

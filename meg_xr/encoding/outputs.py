@@ -13,8 +13,7 @@ from meg_xr.encoding.problem import make_problem
 from meg_xr.encoding.responses import Block
 from meg_xr.errors import InputError
 from meg_xr.kernels import ridge
-from meg_xr.kernels.arrays import to_numpy
-from meg_xr.kernels.decompose import Plan
+from meg_xr.kernels.decompose import Plan, Purpose
 from meg_xr.scheduling import Unit, run, task_memory
 from meg_xr.schema import check_dims, coords_on
 from meg_xr.store import Location, Output, Result
@@ -30,7 +29,8 @@ def _predict(
 ) -> Output:
     choice, values = stored_choice(fit), np.full((size, block.n_targets), np.nan, np.float32)
     for on_device, targets, cross, shift, scale in batches(plan, block, batch, device):
-        values[rows, targets] = shift + scale * to_numpy(ridge.predict(on_device, cross, choice[:, targets]))
+        for words, centred, mean in ridge.predict(on_device, cross, choice[:, targets]):
+            values[rows[words], targets] = shift + scale * (centred.T + mean)
     return Output({"values": values.reshape(size, -1, block.data.array.shape[3])})
 
 
@@ -47,7 +47,7 @@ def _weigh(
 
 def _gather(
     planner: Planner,
-    kind: str,
+    kind: Purpose,
     function: Callable[..., Output],
     layout: Callable[[Fitting], tuple[int, np.ndarray]],
     out: Location | None,
@@ -57,10 +57,10 @@ def _gather(
     units: dict[str, list[Unit]] = {}
     for fitting, block, fit in fit_units(planner):
         size, positions = layout(fitting)
-        per_target = size * (fitting.model.n_features if function is _weigh else 1)
+        per_target = size * (fitting.model.n_features if kind == "weights" else 1)
         unit = Unit(
             function,
-            *(planner.plan(fitting, search=False, loadings=function is _weigh), fit, block),
+            *(planner.plan(fitting, kind), fit, block),
             *(fitting.shape.batch(memory, device), device, size, positions),
             kind=kind,
             label=fitting.label(block),

@@ -13,7 +13,15 @@ from meg_xr.encoding.problem import Problem
 from meg_xr.encoding.responses import Block, Subject
 from meg_xr.errors import InputError
 from meg_xr.kernels.arrays import normalise, to_device
-from meg_xr.kernels.decompose import Design, Plan, decompose_inner, decompose_outer, make_design, make_plan
+from meg_xr.kernels.decompose import (
+    Design,
+    Plan,
+    Purpose,
+    decompose_inner,
+    decompose_outer,
+    make_design,
+    make_plan,
+)
 from meg_xr.kernels.sums import Products
 from meg_xr.scheduling import Task
 from meg_xr.store import digest
@@ -103,14 +111,14 @@ class Planner:
                 )
                 yield Fitting((number, position), model, subject, own, self.alphas, table, shape, inputs)
 
-    def plan(self, fitting: Fitting, *, search: bool, loadings: bool = False) -> Task:
-        """``search`` adds the inner sets that choose alpha; ``loadings`` adds what gives feature weights."""
-        key = digest(fitting.inputs, search, loadings)
+    def plan(self, fitting: Fitting, purpose: Purpose) -> Task:
+        """Only a plan for scores has the inner sets that choose alpha; the others take a stored choice."""
+        key = digest(fitting.inputs, purpose)
         if key not in self._plans:
             model, splits, memory = fitting.model, fitting.splits, fitting.shape.design
             design = Task(_design, model.rows[fitting.subject.label], splits.groups, memory=memory)
             bands = np.zeros(model.n_features, int) if model.bands is None else model.bands
-            has_choice = search and len(self.alphas) * len(fitting.band_weights) > 1
+            has_choice = purpose == "scores" and len(self.alphas) * len(fitting.band_weights) > 1
             inner, outer = [], []
             for weights in fitting.band_weights[:, bands]:
                 settings = (weights, model.components)
@@ -123,13 +131,11 @@ class Planner:
                 )
                 outer.append(
                     [
-                        Task(decompose_outer, design, *one, *settings, loadings, memory=memory)
+                        Task(decompose_outer, design, *one, *settings, purpose, memory=memory)
                         for one in splits.outer
                     ]
                 )
-            self._plans[key] = Task(
-                make_plan, design, self.alphas, inner, outer, memory=fitting.shape.least
-            )
+            self._plans[key] = Task(make_plan, design, self.alphas, inner, outer, memory=fitting.shape.least)
         return self._plans[key]
 
 

@@ -13,10 +13,12 @@ from meg_xr.errors import InputError
 from meg_xr.inference import draws
 from meg_xr.inference.clusters import make_clustering
 from meg_xr.inference.fdr import benjamini_hochberg
-from meg_xr.kernels.tally import Tally, draws_per_batch, p_values
+from meg_xr.kernels.tally import Tally, p_values
+from meg_xr.scheduling import in_threads
 from meg_xr.schema import check_dims, coords_on, labelled, text
 
 Correction = Literal["fdr", "max", "cluster"]
+_BATCH_VALUES = 400_000  # a batch of null maps that stays in cache
 _MAP = ("subject", "sensor", "time")
 
 
@@ -74,10 +76,15 @@ def _one_sample(maps: xr.DataArray, settings: _Settings, two_sided: bool) -> dic
     values = np.where(np.isfinite(values), values, 0)
     size = np.sqrt((values**2).sum(axis=0) / counts)
     scaled = values / (counts * np.where(size > 0, size, 1))
+    root_freedom = np.sqrt(counts - 1)
 
     def t_values(signs: np.ndarray) -> np.ndarray:
         mean = signs @ scaled  # in units of the root mean square, which no flip changes
-        return mean * np.sqrt((counts - 1) / np.maximum(1 - mean**2, 1e-12))
+        spread = np.square(mean)
+        np.subtract(1 + 1e-14, spread, out=spread)  # identical subjects get a huge t, not an infinite one
+        mean /= np.sqrt(spread, out=spread)
+        mean *= root_freedom
+        return mean
 
     clustering = None
     if settings.correction == "cluster":
@@ -85,19 +92,24 @@ def _one_sample(maps: xr.DataArray, settings: _Settings, two_sided: bool) -> dic
         threshold = usual if settings.cluster_threshold is None else settings.cluster_threshold
         clustering = make_clustering(maps, settings.adjacency, threshold)
     observed = t_values(np.ones(n_subjects))
-    tally = Tally(observed, clustering, two_sided)
-    step = draws_per_batch(4 * len(observed))
-    for signs in settings.signs(n_subjects):
+
+    def count(signs: np.ndarray) -> np.ndarray:
+        tally, step = Tally(observed, clustering, two_sided), max(8, _BATCH_VALUES // len(observed))
         for start in range(0, len(signs), step):
             tally.add(t_values(signs[start : start + step]))
-    p, p_max, p_cluster = p_values(tally.counts, settings.n_draws(n_subjects))
+        return tally.counts
+
+    exceeding = np.zeros((3, len(observed)))
+    for signs in settings.signs(n_subjects):
+        exceeding += sum(in_threads(count, np.array_split(signs, -(-len(signs) // 320))))
+    p, p_max, p_cluster = p_values(exceeding, settings.n_draws(n_subjects))
     mean = values.sum(axis=0) / counts
     error = np.sqrt(np.maximum(size**2 - mean**2, 0) / (counts - 1))
     margin = error * stats.t.isf((1 - settings.confidence) / 2, counts - 1)
     corrected = {"fdr": benjamini_hochberg(p), "max": p_max, "cluster": p_cluster}[settings.correction]
     found = {"{}_mean": mean, "{}_low": mean - margin, "{}_high": mean + margin, "{}_t": observed}
     found |= {"p_{}": p, "p_{}_corrected": corrected} | (
-        {"{}_cluster": tally.clusters * 1.0} if clustering else {}
+        {"{}_cluster": Tally(observed, clustering, two_sided).clusters * 1.0} if clustering else {}
     )
     return {name: flat.reshape(maps.sizes["sensor"], -1) for name, flat in found.items()}
 

@@ -17,7 +17,7 @@ from meg_xr.inference.fdr import benjamini_hochberg
 from meg_xr.kernels import ridge
 from meg_xr.kernels.arrays import column_dots, to_numpy
 from meg_xr.kernels.decompose import Plan
-from meg_xr.kernels.shuffle import BLOCK_WORDS, count_exceedances
+from meg_xr.kernels.shuffle import BLOCK_WORDS, Shuffler
 from meg_xr.kernels.sums import as_rows
 from meg_xr.kernels.tally import p_values
 from meg_xr.scheduling import Unit, run, task_memory
@@ -39,31 +39,31 @@ def _shuffle(
     device: str,
 ) -> Output:
     """``parts`` numbers each row's story within its fold; blocks move only within a part."""
-    stories, orders = [], []
-    for part in np.unique(parts):
-        own = np.flatnonzero(parts == part)
-        if (n_blocks := len(own) // BLOCK_WORDS) > 1:
-            stories.append(own[: n_blocks * BLOCK_WORDS])  # a short last block stays in place
-            orders.append(draws.orders(seed, numbers, int(part), n_blocks))
-    if not stories:
+    folds: list[list[Any]] = [[] for _ in plan.outer[0]]  # each story's rows, counted within its fold
+    orders = []
+    for own, fold in zip(folds, plan.outer[0], strict=True):
+        for part in np.unique(parts[fold.test]):
+            rows = parts[fold.test] == part
+            if (n_blocks := np.count_nonzero(rows) // BLOCK_WORDS) > 1:
+                # A short last block stays in place.
+                own.append(as_rows(rows & (np.cumsum(rows) <= n_blocks * BLOCK_WORDS)))
+                orders.append(draws.orders(seed, numbers, int(part), n_blocks))
+    if not orders:
         raise InputError(f"The shuffle needs a story with {2 * BLOCK_WORDS} words in one fold.")
+    shuffler = Shuffler(orders, device)
     choice, counts = stored_choice(fit), np.empty(block.n_targets, np.float32)
     for on_device, targets, cross, _, scale in batches(plan, block, batch, device):
-        predicted = to_numpy(ridge.predict(on_device, cross, choice[:, targets]))
-        responses = to_numpy(cross.right)
-        # The score is the mean of the folds' R², so each fold's products count against its own variance.
-        for fold in plan.outer[0]:
-            rows = as_rows(fold.test)
-            responses[rows] -= responses[rows].mean(axis=0)
-            predicted[rows] -= predicted[rows].mean(axis=0)
-            squares = column_dots(responses[rows], responses[rows])
-            responses[rows] /= np.where(squares > 0, squares, np.inf)
-        responses, predicted = (
-            responses.astype(np.float32, copy=False),
-            predicted.astype(np.float32, copy=False),
-        )
-        exceeding = count_exceedances(responses, predicted, stories, orders, device)
-        counts[targets] = np.where(np.isnan(scale), np.nan, exceeding)
+        responses, stories = to_numpy(cross.right), []
+        for own, (words, predicted, _) in zip(
+            folds, ridge.predict(on_device, cross, choice[:, targets]), strict=True
+        ):
+            # The score is the mean of the folds' R², so each fold's products count against its own variance.
+            held_out = responses[as_rows(words)].T.astype(np.float32, order="C")
+            held_out -= held_out.mean(axis=1, keepdims=True)
+            squares = column_dots(held_out.T, held_out.T)
+            held_out /= np.where(squares > 0, squares, np.inf)[:, None]
+            stories += [(held_out[:, rows], predicted[:, rows]) for rows in own]
+        counts[targets] = np.where(np.isnan(scale), np.nan, shuffler.count_exceedances(stories))
     return Output({"counts": counts})
 
 
@@ -80,7 +80,7 @@ def shuffle_test(planner: Planner, n_draws: int, seed: int, out: Location | None
             unit = Unit(
                 *(
                     _shuffle,
-                    planner.plan(fitting, search=False),
+                    planner.plan(fitting, "predictions"),
                     fit,
                     block,
                     own,

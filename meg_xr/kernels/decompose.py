@@ -5,12 +5,14 @@ All of it is float64. ``docs/methods.md`` derives the formulas.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from meg_xr.kernels.arrays import Array
-from meg_xr.kernels.sums import Products
+from meg_xr.kernels.sums import Products, as_rows
+
+Purpose = Literal["scores", "predictions", "weights"]
 
 RANK_TOLERANCE = 1e-10
 # Treating two eigenvalues as equal errs by the square of their relative gap, and dividing by the gap
@@ -63,8 +65,10 @@ class Outer:
     axes: Array
     eigenvalues: Array
     test_means: Array  # (column,)
+    # One of the next three is there, by the plan's purpose.
     test_gram: Array  # (k, k): M, centred on the test words
-    loadings: Array | None  # (feature, k): scores' weights -> weights on the features as given
+    loadings: Array  # (feature, k): scores' weights -> weights on the features as given
+    test_scores: Array  # (k, test word), centred
 
 
 @dataclass
@@ -176,14 +180,19 @@ def decompose_outer(
     group: int,
     weights: np.ndarray,
     components: int | None,
-    keep_loadings: bool,
+    purpose: Purpose,
 ) -> Outer:
     axes, values, loadings = _eigenbasis(design, train, weights, components)
-    gram, sums = _score_sums(design, test, axes)
     n_test = np.count_nonzero(test)
-    gram -= np.outer(sums, sums) / n_test
-    means = test @ design.columns / n_test
-    return Outer(train, test, group, axes, values, means, gram, loadings if keep_loadings else None)
+    means, gram, scores = test @ design.columns / n_test, None, None
+    if purpose == "scores":
+        gram, sums = _score_sums(design, test, axes)
+        gram -= np.outer(sums, sums) / n_test
+    elif purpose == "predictions":
+        scores = axes[:, :-1].T @ (design.columns[as_rows(test)] - means).T
+    return Outer(
+        train, test, group, axes, values, means, gram, loadings if purpose == "weights" else None, scores
+    )
 
 
 def make_plan(design: Design, alphas: np.ndarray, inner: list[list[Inner]], outer: list[list[Outer]]) -> Plan:

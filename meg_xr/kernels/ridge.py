@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from array_api_compat import array_namespace
 
-from meg_xr.kernels.arrays import Array, column_dots, like, to_numpy
+from meg_xr.kernels.arrays import Array, column_dots, to_numpy
 from meg_xr.kernels.decompose import Inner, Outer, Plan
 from meg_xr.kernels.sums import Products, as_rows
 
@@ -106,24 +106,23 @@ def scores(sums: FoldSums) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return r2, r, np.where(varies, 1 - error / sums.squares, np.nan)
 
 
-def predict(plan: Plan, cross: Products, choice: np.ndarray) -> Array:
-    """Held-out predictions, (word, target)."""
-    predicted = array_namespace(cross.right).empty_like(cross.right)
+def predict(
+    plan: Plan, cross: Products, choice: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """For each fold: its words, their predictions about their mean as (target, word), and that mean."""
     for fold, split in enumerate(plan.outer[0]):
-        rows, training = as_rows(split.test), cross.over(split.train)
-        on_columns = like(np.zeros((plan.columns.shape[1], choice.shape[1])), predicted)
+        training = cross.over(split.train)
+        centred = np.empty((choice.shape[1], np.count_nonzero(split.test)), np.float32)
+        mean = to_numpy(training[-1]) / np.count_nonzero(split.train)
         for outer, targets, weights in _solutions(plan, training, fold, choice[fold]):
-            on_columns[:, targets] = outer.axes[:, :-1] @ weights
-        on_columns[-1] += training[-1] / int(np.count_nonzero(split.train))
-        predicted[rows] = plan.columns[rows] @ on_columns
-    return predicted
+            mean[targets] += to_numpy((outer.test_means @ outer.axes[:, :-1]) @ weights)
+            centred[targets] = to_numpy(weights.T @ outer.test_scores)
+        yield split.test, centred, mean
 
 
 def feature_weights(plan: Plan, cross: Products, choice: np.ndarray) -> np.ndarray:
     """Weights on the features in their own units, (fold, feature, target)."""
-    first = plan.outer[0][0].loadings
-    assert first is not None
-    result = np.empty((len(choice), first.shape[0], choice.shape[1]))
+    result = np.empty((len(choice), plan.outer[0][0].loadings.shape[0], choice.shape[1]))
     for fold, chosen in enumerate(choice):
         for outer, targets, weights in _solutions(plan, cross.over(plan.outer[0][fold].train), fold, chosen):
             result[fold][:, targets] = to_numpy(outer.loadings @ weights)

@@ -8,61 +8,61 @@ from threadpoolctl import ThreadpoolController
 from meg_xr.kernels.arrays import Array, to_device, to_numpy
 
 BLOCK_WORDS = 10
-_TARGETS = 32
-_TABLE_ENTRIES = 10_000  # with _TARGETS, a piece of the table that stays in cache
+_TARGETS = 48
+_TABLE_ENTRIES = 14_000  # with _TARGETS, a piece of the table that stays in cache
 
 
-def count_exceedances(
-    responses: np.ndarray,
-    predicted: np.ndarray,
-    stories: Sequence[np.ndarray],
-    orders: Sequence[np.ndarray],
-    device: str,
-) -> np.ndarray:
-    """How many draws have ``sum(responses * shuffled predictions)`` at least the observed, per target.
+class Shuffler:
+    """``sum(responses * predictions)`` is the only part of R² that a shuffle changes. It is tabulated for
+    each pair of blocks, so a draw adds one entry per block.
 
-    That sum is the only part of R² that a shuffle changes. It is tabulated for each pair of blocks, so a
-    draw adds one entry per block. ``stories`` holds each story's rows, cut to whole blocks, and
-    ``orders`` its (draw, block) permutations. Both arrays are (word, target) in float32.
+    ``orders`` holds each story's (draw, block) permutations.
     """
-    import torch
 
-    torch.get_num_threads()  # torch sets up a thread on first use, which would undo the limit below
-    pools = ThreadpoolController()
-    threads = min((pool["num_threads"] for pool in pools.select(user_api="blas").info()), default=1)
-    where = "cpu" if device == "torch" else device
-    pieces = []
-    for order in orders:
-        n_blocks = order.shape[1]
-        order = np.vstack([np.arange(n_blocks), order])  # the observed sum takes the same route
-        step = max(1, _TABLE_ENTRIES // n_blocks)
-        parts = [slice(start, min(start + step, n_blocks)) for start in range(0, n_blocks, step)]
-        entries = [order[:, part] + n_blocks * np.arange(part.stop - part.start) for part in parts]
-        pieces.append(
-            [
-                (part, torch.tensor(e, dtype=torch.int32, device=where))
-                for part, e in zip(parts, entries, strict=True)
-            ]
-        )
-    counts = np.empty(responses.shape[1], np.int64)
-    width = _TARGETS if where == "cpu" else 1024
-    with pools.limit(limits=threads, user_api="openmp"):
+    def __init__(self, orders: Sequence[np.ndarray], device: str) -> None:
+        import torch
+
+        self._device, self._pieces = device, []
+        for order in orders:
+            n_blocks = order.shape[1]
+            order = np.vstack([np.arange(n_blocks), order]).astype(np.int32)  # the observed sum goes first
+            pieces = []
+            for part in np.array_split(np.arange(n_blocks), min(n_blocks, 1 + n_blocks**2 // _TABLE_ENTRIES)):
+                blocks = slice(part[0], part[-1] + 1)
+                entries = torch.from_numpy(order[:, blocks] + n_blocks * np.arange(len(part), dtype=np.int32))
+                pieces.append((blocks, entries.to(device) if device.startswith("cuda") else entries))
+            self._pieces.append(pieces)
+
+    def count_exceedances(self, stories: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+        """How many draws reach the observed sum, per target.
+
+        Each story has its responses and predictions as (target, word) in float32, cut to whole blocks.
+        """
+        import torch
+
+        torch.get_num_threads()  # torch sets up a thread on first use, which would undo the limit below
+        pools = ThreadpoolController()
+        blas = pools.select(user_api="blas")
+        counts = np.empty(len(stories[0][0]), np.int64)
+        width = 1024 if self._device.startswith("cuda") else _TARGETS
         for start in range(0, len(counts), width):
-            targets = slice(start, start + width)
-            total: Array = 0
-            for rows, story_pieces in zip(stories, pieces, strict=True):
-                left, right = (
-                    to_device(np.ascontiguousarray(array[rows, targets].T), device)
-                    for array in (responses, predicted)
-                )
-                left, right = (side.reshape(len(side), -1, BLOCK_WORDS) for side in (left, right))
-                for part, entries in story_pieces:
-                    table = (left[:, part] @ right.mT).reshape(len(left), -1).T
-                    table = (
-                        torch.from_numpy(np.ascontiguousarray(table))
-                        if device == "cpu"
-                        else table.contiguous()
-                    )
-                    total += torch.nn.functional.embedding_bag(entries, table, mode="sum")
-            counts[targets] = to_numpy((total[1:] >= total[0]).sum(axis=0))
-    return counts
+            # BLAS has this task's share of the cores.
+            threads = min((pool["num_threads"] for pool in blas.info()), default=1)
+            with pools.select(user_api="openmp").limit(limits=threads):
+                total = self._sums([[side[start : start + width] for side in story] for story in stories])
+                counts[start : start + width] = to_numpy((total[1:] >= total[0]).sum(axis=0))
+        return counts
+
+    def _sums(self, stories: list[list[np.ndarray]]) -> Array:
+        """(1 + draw, target)"""
+        import torch
+
+        total: Array = 0
+        for story, pieces in zip(stories, self._pieces, strict=True):
+            left, right = (side.reshape(len(side), -1, BLOCK_WORDS) for side in story)
+            left, right = to_device([left, np.ascontiguousarray(right.mT)], self._device)
+            for blocks, entries in pieces:
+                table = (left[:, blocks] @ right).reshape(len(left), -1).T
+                table = torch.from_numpy(table.copy()) if self._device == "cpu" else table.contiguous()
+                total += torch.nn.functional.embedding_bag(entries, table, mode="sum")
+        return total

@@ -2,7 +2,18 @@
 
 from meg_xr.scheduling.executors import active_client, task_memory
 from meg_xr.scheduling.parcels import Parcel, ship
-from meg_xr.scheduling.runner import Observer, observe, run
+from meg_xr.scheduling.runner import Observer, in_threads, observe, run
 from meg_xr.scheduling.tasks import Task, Unit
 
-__all__ = ["Observer", "Parcel", "Task", "Unit", "active_client", "observe", "run", "ship", "task_memory"]
+__all__ = [
+    "Observer",
+    "Parcel",
+    "Task",
+    "Unit",
+    "active_client",
+    "in_threads",
+    "observe",
+    "run",
+    "ship",
+    "task_memory",
+]

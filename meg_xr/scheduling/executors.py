@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import psutil
 from dask.system import CPU_COUNT
 from dask.utils import format_bytes
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from meg_xr import __version__
 from meg_xr.errors import InputError, WorkError
@@ -70,19 +70,20 @@ class Executor(Protocol):
     def require(self, memory: float, what: str) -> None: ...
     def submit(self, call: Call, needs: list[Any]) -> Any: ...
     def outcome(self, future: Any, fetch: bool) -> Any: ...
-    def check_health(self) -> None: ...
+    def attend(self, n_running: int) -> None: ...
     def close(self, running: list[Any]) -> None: ...
 
 
 class Threads:
-    """One task per core, as far as memory allows. Cores left over go to BLAS."""
+    """One task per core, as far as memory allows."""
 
     def __init__(self, n_tasks: int, memory: float) -> None:
         fitting = int(0.7 * psutil.virtual_memory().available // max(memory, 1))
         self.slots = max(1, min(CPU_COUNT, n_tasks, fitting))
         self.finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._pool = ThreadPoolExecutor(self.slots, thread_name_prefix="meg_xr")
-        self._limits = threadpool_limits(CPU_COUNT // self.slots, "blas") if self.slots > 1 else None
+        self._blas = ThreadpoolController().select(user_api="blas") if self.slots > 1 else None
+        self._original = self._blas and self._blas.limit(limits=CPU_COUNT // self.slots)
 
     def require(self, memory: float, what: str) -> None:
         if memory > (total := psutil.virtual_memory().total):
@@ -98,13 +99,15 @@ class Threads:
     def outcome(self, future: Any, fetch: bool) -> Any:
         return future.exception() or future.result()
 
-    def check_health(self) -> None:
-        """Threads cannot be lost."""
+    def attend(self, n_running: int) -> None:
+        """Share the cores among the tasks that are running, so that a lone one gets them all."""
+        if self._blas:
+            self._blas.limit(limits=CPU_COUNT // n_running)
 
     def close(self, running: list[Any]) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
-        if self._limits:
-            self._limits.restore_original_limits()
+        if self._original:
+            self._original.restore_original_limits()
 
 
 def _on_worker(call: Call, version: str, *needs: Any) -> Any:
@@ -124,7 +127,7 @@ class Workers:
         self._stalled_since: float | None = None
         self.finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self.slots, self._next_check, self._size = 2, 0.0, _worker_size(None)
-        self.check_health()
+        self.attend(0)
         self._check_workers(folder)
 
     def _check_workers(self, folder: Folder | None) -> None:
@@ -175,7 +178,7 @@ class Workers:
         except Exception as error:
             return error
 
-    def check_health(self) -> None:
+    def attend(self, n_running: int) -> None:
         """Follow the cluster's size, and stop rather than wait for workers that will never go on."""
         if time.monotonic() < self._next_check:
             return

@@ -4,7 +4,7 @@ import logging
 import queue
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, Protocol
 
@@ -67,6 +67,15 @@ def run(
     if failed and not keep_going:
         raise _summary(failed)
     return {unit: results[unit] for unit in units}
+
+
+def in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    """``function`` of each item, on this process's cores: for work too small to store or to send away."""
+    tasks, values = [Task(function, item) for item in items], dict[Task, Any]()
+    _execute(tasks, values, None, None, lambda task, error: None)
+    for error in (value for value in values.values() if isinstance(value, Exception)):
+        raise error
+    return [values[task] for task in tasks]
 
 
 def _summary(failed: dict[Unit, Exception]) -> Exception:
@@ -147,7 +156,7 @@ def _execute(
                     running[executor.submit(Call(task, folder), needs)] = task
                 del needs
             if running:
-                future = _next_finished(executor)
+                future = _next_finished(executor, len(running))
                 task = running.pop(future)
                 settle(task, executor.outcome(future, fetch=isinstance(task, Unit) or not users[task]))
                 del future
@@ -155,10 +164,8 @@ def _execute(
         executor.close(list(running))
 
 
-def _next_finished(executor: Executor) -> Any:
-    executor.check_health()
+def _next_finished(executor: Executor, n_running: int) -> Any:
     while True:
-        try:
+        executor.attend(n_running)
+        with suppress(queue.Empty):
             return executor.finished.get(timeout=_HEALTH_SECONDS)
-        except queue.Empty:
-            executor.check_health()

@@ -63,7 +63,7 @@ campaign = Campaign(folder)
 with campaign.study.open("a") as file:
     file.write(f"  jobs: {{interface: lo, log_directory: {folder}/logs, shared_temp_directory: {folder}/keys}}\n")
 batch = ["sbatch", "--wait", "--output", folder / "driver.log", "pipelines/slurm.sbatch"]
-job = subprocess.run([*batch, campaign.study, "--out", folder / "slurm", "--cluster", "slurm"])
+job = subprocess.run([*batch, campaign.study, "--out", folder / "slurm", "--cluster", "slurm", "--workers", "2"])
 print((folder / "driver.log").read_text())
 job.check_returncode()
 same(xr.open_zarr(folder / "slurm" / "results.zarr").load(), campaign.expected)

@@ -56,8 +56,6 @@ def _load(
         "data.subjects": subjects and [subject.strip() for subject in subjects.split(",")],
     }
     overrides = {key: value for key, value in overrides.items() if value is not None}
-    if "compute.cluster" in overrides:
-        overrides.setdefault("compute.scheduler", None)
     return load_study(path, overrides)
 
 

@@ -24,8 +24,8 @@ from meg_xr.scheduling import Unit, run, task_memory
 from meg_xr.schema import coords_on, labelled
 from meg_xr.store import Location, Output, Result
 
-# Share of null targets with p at or below each level: the first row of docs/error-rates.md.
-SHUFFLE_FALSE_POSITIVE_RATES = {0.05: 0.039, 0.01: 0.015, 0.001: 0.0034}
+# Share of null targets with p at or below each level: the row for BERT context 5 in docs/error-rates.md.
+SHUFFLE_FALSE_POSITIVE_RATES = {0.05: 0.041, 0.01: 0.016, 0.001: 0.0036}
 
 
 def _shuffle(

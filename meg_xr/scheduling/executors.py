@@ -7,6 +7,7 @@ import time
 import uuid
 import warnings
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from functools import cache
 from typing import Any, Protocol
 
 import psutil
@@ -74,6 +75,12 @@ class Executor(Protocol):
     def close(self, running: list[Any]) -> None: ...
 
 
+@cache
+def _numpy_blas() -> Any:
+    """Finding the loaded libraries is slow, and NumPy's is there from the start."""
+    return ThreadpoolController().select(user_api="blas")
+
+
 class Threads:
     """One task per core, as far as memory allows."""
 
@@ -82,7 +89,7 @@ class Threads:
         self.slots = max(1, min(CPU_COUNT, n_tasks, fitting))
         self.finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._pool = ThreadPoolExecutor(self.slots, thread_name_prefix="meg_xr")
-        self._blas = ThreadpoolController().select(user_api="blas") if self.slots > 1 else None
+        self._blas = _numpy_blas() if self.slots > 1 else None
         self._original = self._blas and self._blas.limit(limits=CPU_COUNT // self.slots)
 
     def require(self, memory: float, what: str) -> None:

@@ -123,7 +123,13 @@ def load_study(path: str | os.PathLike[str], overrides: Mapping[str, Any] | None
     ):  # a heading whose lines are all comments
         if given.get(name, "") is None:
             del given[name]
-    for key, value in (overrides or {}).items():
+    overrides, compute = overrides or {}, given.get("compute")
+    if isinstance(compute, dict) and "compute.cluster" in overrides:
+        # Sizes meant for one kind of cluster do not carry over to another, so a SLURM study runs on a laptop.
+        is_same = overrides["compute.cluster"] == compute.get("cluster", "local")
+        for name in ("scheduler", *(() if is_same else ("workers", "cores", "memory"))):
+            compute.pop(name, None)
+    for key, value in overrides.items():
         section, _, name = key.rpartition(".")
         if isinstance(target := given.setdefault(section, {}) if section else given, dict):
             target[name] = value

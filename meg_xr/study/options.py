@@ -164,6 +164,14 @@ class Compute(Options):
     jobs: dict[str, Any] = {}
     """Keywords for dask-jobqueue, such as `queue`, `account`, `walltime` and `interface`."""
 
+    @model_validator(mode="after")
+    def _sizes_apply(self) -> Self:
+        if self.cluster == "threads" and (self.workers or self.cores or self.memory):
+            raise ValueError(
+                "workers, cores and memory need worker processes, which 'cluster: threads' has none of"
+            )
+        return self
+
 
 class Study(Options):
     """The top level of the file."""

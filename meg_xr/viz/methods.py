@@ -65,9 +65,9 @@ def warnings(results: xr.Dataset) -> list[str]:
         )
         notes.append(
             "These p-values come from shuffling predictions, which ignores that each fold trains the others' "
-            f"models. On simulated noise this test's measured false-positive rate is {rates}. "
-            "False discovery "
-            "rate thresholds fall among the smallest of these levels. Prefer the default sign-flip test."
+            f"models. On simulated noise this test's measured false-positive rate is {rates}, and far higher "
+            "where the signal drifts. False discovery rate thresholds fall among the smallest of these levels. "
+            "Prefer the default sign-flip test."
         )
     return notes
 

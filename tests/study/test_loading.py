@@ -116,5 +116,12 @@ def test_shipped_studies_are_valid(path):
     assert load_study(path).fitted
 
 
+def test_cluster_study_runs_unchanged_on_a_laptop():
+    path = ROOT / "pipelines" / "slurm.yaml"
+    cluster, laptop = load_study(path), load_study(path, {"compute.cluster": "local"})
+    assert (cluster.compute.workers, laptop.compute.workers, laptop.compute.memory) == (20, None, None)
+    assert cluster.science == laptop.science
+
+
 def test_reference_page_is_current():
     assert (ROOT / "docs" / "study-file.md").read_text() == reference()

@@ -44,7 +44,7 @@ def _shuffle(
     for own, fold in zip(folds, plan.outer[0], strict=True):
         for part in np.unique(parts[fold.test]):
             rows = parts[fold.test] == part
-            if (n_blocks := np.count_nonzero(rows) // BLOCK_WORDS) > 1:
+            if (n_blocks := int(rows.sum()) // BLOCK_WORDS) > 1:
                 # A short last block stays in place.
                 own.append(as_rows(rows & (np.cumsum(rows) <= n_blocks * BLOCK_WORDS)))
                 orders.append(draws.orders(seed, numbers, int(part), n_blocks))

@@ -34,8 +34,8 @@ class Shape:
 
     @property
     def reading(self) -> float:
-        """One stored chunk of sensors."""
-        return 4 * self.words * SENSOR_CHUNK * self.times
+        """One stored chunk of sensors, as bytes and as an array."""
+        return 2 * 4 * self.words * SENSOR_CHUNK * self.times
 
     @property
     def per_target(self) -> float:

@@ -30,7 +30,8 @@ class Rows:
     content: str
 
     def load(self) -> np.ndarray:
-        return self.table.load()[self.index]
+        values = self.table.load()
+        return values if np.array_equal(self.index, np.arange(len(values))) else values[self.index]
 
 
 @dataclass

@@ -36,19 +36,21 @@ class Block:
         return f"sensors {self.sensors.start + 1}-{self.sensors.stop}"
 
     def batches(self, most: int) -> Iterator[np.ndarray]:
-        """The responses as (row, target) arrays of at most ``most`` targets, read a few sensors at a time."""
+        """The responses as (row, target) arrays of at most ``most`` targets, read a chunk at a time."""
         n_words, n_sessions, n_sensors, n_times = self.data.array.shape
         most = min(most, _BATCH_TARGETS)
-        step = max(1, most // n_times)
-        step = step - step % SENSOR_CHUNK if step > SENSOR_CHUNK else step
+        step = SENSOR_CHUNK * max(1, most // n_times // SENSOR_CHUNK)
+        in_order = np.array_equal(self.rows, np.arange(n_words * n_sessions))
         for start in range(0, n_sensors, step):
             values = self.data.load(slice(None), slice(None), slice(start, start + step))
             values = values.reshape(n_words * n_sessions, -1)
             if values.dtype not in (np.float32, np.float64):
                 values = values.astype(np.float64)
-            values = values if np.array_equal(self.rows, np.arange(len(values))) else values[self.rows]
             for first in range(0, values.shape[1], most):
-                yield values[:, first : first + most]
+                # A part is copied, so that it does not keep its whole chunk alive while the next is read.
+                is_whole = in_order and values.shape[1] <= most
+                yield values if is_whole else values[self.rows, first : first + most]
+            del values
 
 
 @dataclass
@@ -94,6 +96,7 @@ def _survey_block(data: Parcel, name_content: bool) -> tuple[np.ndarray, tuple[i
                 stray = (row, start + sensor, found[0, 1])
         if name_content:
             contents.append(digest(values[as_rows(~lacking[-1].all(axis=1))]))
+        del values
     return np.hstack(lacking), stray, digest(contents)
 
 

@@ -81,7 +81,7 @@ def _one_sample(maps: xr.DataArray, settings: _Settings, two_sided: bool) -> dic
     def t_values(signs: np.ndarray) -> np.ndarray:
         mean = signs @ scaled  # in units of the root mean square, which no flip changes
         spread = np.square(mean)
-        np.subtract(1 + 1e-14, spread, out=spread)  # identical subjects get a huge t, not an infinite one
+        np.subtract(1 + 1e-9, spread, out=spread)  # identical subjects get a huge t, not an infinite one
         mean /= np.sqrt(spread, out=spread)
         mean *= root_freedom
         return mean

@@ -82,9 +82,9 @@ class Plan:
     outer: list[list[Outer]]
 
 
-def standardise(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def standardise(features: np.ndarray, out: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
     """Columns with mean 0 and variance 1, and their spreads. A constant one gets zeros and infinity."""
-    centred = features - features.mean(axis=0, dtype=np.float64)
+    centred = np.subtract(features, features.mean(axis=0, dtype=np.float64), out=out)
     spread = np.sqrt(np.einsum("ij,ij->j", centred, centred) / len(centred))
     spread[features.max(axis=0) == features.min(axis=0)] = np.inf
     centred /= spread
@@ -101,10 +101,11 @@ def leading_eigen(gram: np.ndarray, most: int | None = None) -> tuple[np.ndarray
 
 def make_design(features: np.ndarray, groups: np.ndarray) -> Design:
     """Standardising on all words only conditions the sums: each split standardises again on its own."""
-    scaled, spread = standardise(features)
-    n_words, n_features = scaled.shape
+    n_words, n_features = features.shape
     is_wide = n_features > n_words
-    columns = np.column_stack([np.eye(n_words) if is_wide else scaled, np.ones(n_words)])
+    columns = np.eye(n_words, min(n_words, n_features) + 1)
+    columns[:, -1] = 1
+    scaled, spread = standardise(features, out=None if is_wide else columns[:, :-1])
     return Design(columns, groups, Products(columns, columns, groups), spread, scaled if is_wide else None)
 
 

@@ -121,6 +121,7 @@ def whiten(
         columns[:, column_dots(columns, columns) < RANK_TOLERANCE * len(columns)] = 0
     values, scores = _principal_scores(columns, components)
     scores /= np.sqrt(values + _PENALTY * values.sum() / min(components or np.inf, columns.shape[1]))
+    del columns  # the largest array here, and the cast below needs room
     leverage = np.einsum("ij,ij->i", scores, scores)
     ranked = bool(leverage.sum() ** 2 < _CONCENTRATED * len(leverage) * (leverage**2).sum())
     pairs = cross_fold_pairs(block_folds)

@@ -150,9 +150,8 @@ def test_every_control_and_test_reaches_the_store_and_the_report(tmp_path):
     assert results.p_better.min() <= 0.05
     assert results.unique.mean(["subject", "time"]).max("sensor").idxmax() == "joint: length"
     predicted = xr.open_zarr(tmp_path / "out" / "results.zarr", group="predictions/length").predictions
-    np.testing.assert_allclose(
-        predicted.mean("word").T, results.evoked_predicted[0].transpose("subject", "time", ...), atol=1e-18
-    )
+    evoked = predicted.mean("word").transpose("subject", "sensor", "time")
+    np.testing.assert_allclose(evoked, results.evoked_predicted[0], atol=1e-18)
     assert json.loads(results.attrs["study"])["test"]["n_permutations"] == 200
     figures = {path.stem for path in (tmp_path / "out" / "figures").glob("*.pdf")}
     assert {"clusters", "population", "comparisons", "beyond_nuisance", "variance", "ceiling"} <= figures

@@ -62,24 +62,27 @@ def baseline() -> None:
     """The response depends on the current word alone, through values that are independent between words."""
     words = real_words()
     current = as_features(words, np.random.default_rng(0).normal(size=(len(words), 3)))
-    previous, others = F.neighbours(current, [-1]), F.neighbours(current, [0, 1])
-    figure, rows = Figure(figsize=(8, 2.9), layout="constrained"), []
+    previous, bands = F.neighbours(current, [-1]), F.neighbours(current, [-1, 0, 1])
+    context = current.copy(
+        data=current.values + previous.values
+    )  # stands for a vector that has seen both words
+    figure, rows = Figure(figsize=(8, 3.3), layout="constrained"), []
     settings = {"With a baseline, as in the paper": (-0.2, 0), "Without, our default": None}
     for axes, (title, window) in zip(figure.subplots(1, 2, sharey=True), settings.items(), strict=True):
         epochs = mx.simulate.epochs(
             words, Effect(current, 0.2, strength=0.3), subjects=4, n_sensors=16, baseline=window
         )
         epochs = at_peak(epochs, epochs)
-        r2 = mx.encode(epochs, {"current word": current, "previous word": previous}).r2
+        r2 = mx.encode(epochs, {"current word": current, "previous word": previous, "context": context}).r2
         curves = {name: r2.sel(model=name) for name in r2.model.values}
-        curves["previous word, unique among the bands"] = unique(epochs, previous, others)
-        for (name, curve), style in zip(curves.items(), ("-", "-", ":"), strict=True):
+        curves["context, beyond the overlap bands"] = unique(epochs, context, bands)
+        for (name, curve), style in zip(curves.items(), ("-", "-", "--", ":"), strict=True):
             axes.plot(curve.time, curve.mean(["subject", "sensor"]), style, label=name, linewidth=2)
         late = [f"{curve.sel(time=slice(0.45, 0.6)).mean():.4f}" for curve in curves.values()]
         rows.append([title, *late])
-        axes.set(title=title, xlabel="Time from word onset (s)")
+        axes.set(title=title, xlabel="Time from word onset (s)", ylim=(-0.003, 0.045))
     figure.axes[0].set_ylabel("$r^2$ (simulated)")
-    axes.legend(frameon=False, fontsize=7, loc="upper right")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
     (ROOT / "docs" / "images").mkdir(exist_ok=True)
     figure.savefig(ROOT / "docs" / "images" / "baseline.png", dpi=110)
     print_table(["r2 from 450 to 600 ms", *curves], rows)

@@ -19,7 +19,7 @@ from rich.progress import (
 )
 from rich.table import Table
 
-from meg_xr.scheduling import Unit, observe
+from meg_xr.scheduling import PREPARATORY, Unit, observe
 
 if TYPE_CHECKING:
     from meg_xr.study.checking import Outlook
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 
 _LINE_SECONDS = 20
 _REASONS_SHOWN = 12
-_UNSHOWN = ("check", "input")
 
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 
@@ -52,7 +51,7 @@ class _Display(logging.Handler):
         self._reasons = 0
         if not (
             kinds := [
-                kind for kind in Counter(unit.kind for unit in pending or units) if kind not in _UNSHOWN
+                kind for kind in Counter(unit.kind for unit in pending or units) if kind not in PREPARATORY
             ]
         ):
             return

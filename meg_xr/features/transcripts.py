@@ -181,7 +181,7 @@ def _expanded(table: pd.DataFrame, spoken: list[str], entries: list[_Entry], tex
     timed = np.array([entry.word >= 0 for entry in entries])
     whole = table.reindex(pd.Index(labels, name=table.index.name))
     return whole.assign(
-        text=whole["text"].where(timed, written),
+        text=np.where(timed, whole["text"].to_numpy(object), np.array(written, object)).tolist(),
         story=table["story"].iloc[0],
         written=written,
         separator=separators,

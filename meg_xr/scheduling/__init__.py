@@ -3,9 +3,10 @@
 from meg_xr.scheduling.executors import active_client, task_memory
 from meg_xr.scheduling.parcels import Parcel, ship
 from meg_xr.scheduling.runner import Observer, in_threads, observe, run
-from meg_xr.scheduling.tasks import Task, Unit
+from meg_xr.scheduling.tasks import PREPARATORY, Task, Unit
 
 __all__ = [
+    "PREPARATORY",
     "Observer",
     "Parcel",
     "Task",

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from meg_xr.scheduling.tasks import Unit
+from meg_xr.scheduling.tasks import PREPARATORY, Unit
 from meg_xr.store import Folder
 
 log = logging.getLogger("meg_xr")
@@ -14,7 +14,7 @@ def explain(
     folder: Folder, units: Sequence[Unit], found: Collection[Unit], damaged: Collection[Unit]
 ) -> None:
     """Log why each missing unit is computed. The journal only informs; no result depends on it."""
-    for kind in dict.fromkeys(unit.kind for unit in units):
+    for kind in dict.fromkeys(unit.kind for unit in units if unit.kind not in PREPARATORY):
         name = f"journal/{kind}.json"
         before = folder.read_record(name) or {}
         of_kind = [unit for unit in units if unit.kind == kind]

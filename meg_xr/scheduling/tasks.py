@@ -7,6 +7,9 @@ from typing import Any
 
 from meg_xr.store import Folder, digest, open_unit, write_unit
 
+# Units that only prepare input. They are no work of the study's, so progress and status leave them out.
+PREPARATORY = ("check", "input")
+
 
 class Task:
     """A call whose value other tasks need. Arguments may be tasks, or lists of them."""

@@ -12,6 +12,7 @@ import xarray as xr
 from meg_xr.encoding.fit import unpack
 from meg_xr.errors import InputError, WorkError
 from meg_xr.kernels.tally import p_values
+from meg_xr.scheduling import PREPARATORY
 from meg_xr.schema import labelled
 from meg_xr.store import Folder, Location, open_unit, remove_unused
 from meg_xr.study.record import latest_record, read_records
@@ -32,7 +33,7 @@ def status(out: Location) -> Status:
     folder = Folder.existing(out)
     record = latest_record(folder)
     kinds = dict.fromkeys([*record["expected"], *(unit["kind"] for unit in record["units"].values())])
-    counts: dict[str, Counter[str]] = {kind: Counter() for kind in kinds if kind not in ("check", "input")}
+    counts: dict[str, Counter[str]] = {kind: Counter() for kind in kinds if kind not in PREPARATORY}
     stored = {kind: set(folder.names(f"units/{kind}")) for kind in counts}
     for unit in (unit for unit in record["units"].values() if unit["kind"] in counts):
         is_done = f"{unit['key']}.json" in stored[unit["kind"]]

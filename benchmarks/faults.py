@@ -1,6 +1,6 @@
 """Break a real run at random, run it again, and compare with a run that nothing disturbed.
 
-    python -m benchmarks.faults [TRIALS]
+    python -m benchmarks.faults [SEED ...]
 
 A trial passes if no wrong number can be read between the fault and the rerun, and the rerun gives the
 undisturbed result.
@@ -89,6 +89,7 @@ def dask_processes(
 def same(found: xr.Dataset, expected: xr.Dataset, *, gaps: bool = False) -> None:
     """Equal within float32 rounding. With ``gaps``, NaN in ``found`` stands for not known."""
     assert gaps or set(found) == set(expected)
+    expected = expected.sel(subject=found.subject.values) if gaps else expected
     for name in set(found) & set(expected):
         ours, theirs = found[name].values, expected[name].values
         known = ~np.isnan(ours) if gaps else ...
@@ -243,9 +244,8 @@ class Campaign:
 
 
 def main() -> None:
-    trials = int(sys.argv[1]) if len(sys.argv) > 1 else 100
     campaign, tried, passed = Campaign(SCRATCH / "faults"), Counter[str](), Counter[str]()
-    for seed in range(trials):
+    for seed in map(int, sys.argv[1:] or range(100)):
         fault = FAULTS[seed % len(FAULTS)]
         tried[fault] += 1
         try:

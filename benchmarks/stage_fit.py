@@ -5,6 +5,7 @@ import time
 import warnings
 from collections.abc import Iterator
 from functools import cache
+from itertools import islice
 from typing import Any
 
 import himalaya.ridge
@@ -44,10 +45,10 @@ def summed_error(y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
 
 
 def peer_folds(
-    x: np.ndarray, y: np.ndarray, stories: np.ndarray, make: Any, split: Any = lambda x: x
+    x: np.ndarray, y: np.ndarray, stories: np.ndarray, make: Any, split: Any = lambda x: x, first: int = 0
 ) -> Iterator[tuple[np.ndarray, Any]]:
     """Each story's held-out R², and the model that ``make(inner splits)`` fitted for it."""
-    for train, test in LeaveOneGroupOut().split(x, groups=stories):
+    for train, test in islice(LeaveOneGroupOut().split(x, groups=stories), first, None):
         groups = np.unique(stories[train], return_inverse=True)[1]
         if not groups.max():  # one story to train on: its halves, as in encode
             groups = 2 * np.arange(len(train)) // len(train)
@@ -134,15 +135,18 @@ def banded_rows() -> list[Row]:
 
     ours = measure(lambda: mx.encode(epochs, joint, band_weights=candidates))
     arrays = (joint.values, matrix(epochs), epochs.story.values)
-    peer = measure(lambda: list(peer_folds(*arrays, make, lambda x: [x[:, :768], x[:, 768:]])))
+    # The second story is a little longer than the average, so its fold is a little cheaper for the peer.
+    peer = measure(lambda: [next(peer_folds(*arrays, make, lambda x: [x[:, :768], x[:, 768:]], first=1))])
+    agreement = _agreement(ours.value.sortby("fold").isel(fold=[1]), peer.value)[1]
     gflop = 2e-9 * 2025 * (joint.size + (3 * 30 + 12) * 771**2)
     figures = (
         ours.seconds,
-        peer.seconds,
+        4 * peer.seconds,
         ours.added_mb,
         peer.added_mb,
-        _agreement(ours.value, peer.value)[1],
+        agreement,
         gflop,
+        "peer: one fold x 4",
     )
     return [Row("Banded ridge, 3 weightings, 2,025 targets", "himalaya GroupRidgeCV", *figures)]
 

@@ -68,7 +68,8 @@ def topographies(
     if "r2" in results:
         r2 = results["r2"].sel(model=model).mean("subject").compute()
         rows.append(("Mean R²", r2, colour_scale([r2], r2_floor(results))))
-    columns = _columns(results["time"].values, times, rows[-1][1])
+    # Only a significant peak may choose its time, or the map would show the largest noise.
+    columns = _columns(results["time"].values, times, rows[-1][1].where(rows[0][1] > 0))
 
     width = min(WIDTH, 2.2 + 0.9 * len(columns))
     figure = new_figure(0.65 + 0.85 * len(rows) * len(kinds), caption, width)

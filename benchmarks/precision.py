@@ -8,7 +8,7 @@ from benchmarks.timing import measure
 
 
 def main() -> None:
-    words = mx.simulate.stories()
+    words = mx.simulate.stories().groupby("story").head(75)  # bfloat16 is very slow on processors without it
     mx.features.contextual(words.head(), BERT)
     runs = {
         name: measure(lambda name=name: mx.features.contextual(words, BERT, precision=name))

@@ -117,8 +117,8 @@ def words() -> list[list[str]]:
 
 
 def workers() -> list[list[str]]:
-    path, model = stored(real_words(), bert(), subjects=12, n_sensors=32)
-    names = {count: f"12 subjects, 32 sensors, {count} single-threaded workers" for count in (1, 2)}
+    path, model = stored(real_words(), bert(), subjects=6)
+    names = {count: f"6 subjects, {count} single-threaded workers" for count in (1, 2)}
     return [
         run(name, {"epochs": str(path)}, model, workers=count, cores=1)[0] for count, name in names.items()
     ]

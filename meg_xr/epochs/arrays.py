@@ -1,6 +1,7 @@
 """``from_array``: epochs from plain arrays."""
 
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from meg_xr.errors import InputError
 from meg_xr.io.sensors import POSITION, sensor_coords
 from meg_xr.io.word_file import LABEL, Reading
 from meg_xr.schema import EPOCH_DIMS
+from meg_xr.timelines import by_clock
 
 
 def from_array(
@@ -30,6 +32,7 @@ def from_array(
     text: str | None = None,
     onset: str | None = None,
     story: str | None = None,
+    l_freq: float | None = None,
 ) -> xr.DataArray:
     """Label an array of responses as epochs.
 
@@ -51,7 +54,14 @@ def from_array(
         Names along the subject axis; by default "01", "02", ...
     text, onset, story
         The columns of ``words`` to use, where the usual names do not apply.
+    l_freq
+        The high-pass edge in Hz that the data were filtered with, so that deconvolution can undo its lobes.
+        By default, that of an ``mne.Info`` given as ``sensors``. Nothing is filtered here.
     """
+    if l_freq is None and isinstance(sensors, Mapping):
+        l_freq = sensors["highpass"] or None
+    if l_freq is not None and not (isinstance(l_freq, Real) and 0 < float(l_freq) < np.inf):
+        raise InputError(f"l_freq must be the high-pass edge in Hz, or None, not {l_freq!r}.")
     arrays = _by_subject(data, dims, subjects)
     shape = next(iter(arrays.values())).shape[1:]
     grid = _times(shape[1], times, sfreq, tmin)
@@ -76,10 +86,10 @@ def from_array(
         stories = ", ".join(map(str, table["story"].unique()))
         kept = [label for label, there in zip(own, has_word, strict=True) if there]
         marked = dict.fromkeys(channels.index[~has_sensor], "all NaN") | bads
-        parts[Part(name, "1", stories, "array", rate, kept, lacking, channels, marked)] = (
-            array if has_word.all() else array[has_word]
-        )
-    settings = dict.fromkeys(("l_freq", "h_freq", "baseline", "clip"))
+        timing = by_clock(table.set_axis(own)), (float(l_freq),) if l_freq else ()
+        part = Part(name, "1", stories, "array", rate, kept, lacking, channels, marked, *timing)
+        parts[part] = array if has_word.all() else array[has_word]
+    settings = {"l_freq": l_freq and float(l_freq)}  # what else was done to an array is not known
     span = {"tmin": float(grid[0]), "tmax": float(grid[-1]), "sfreq": rate}
     return assemble(
         list(parts), parts, stimulus, grid, {**settings, **span, "session": "first", "source": "array"}

@@ -16,6 +16,7 @@ from meg_xr.io.bids import natural, select
 from meg_xr.io.word_file import LABEL
 from meg_xr.schema import EPOCH_DIMS, SENSOR_CHUNK, VARIABLES, text
 from meg_xr.store import digest
+from meg_xr.timelines import Timeline, as_attribute
 
 _TAKEN = {*EPOCH_DIMS, "session", "feature", *(dim for v in VARIABLES.values() for dim in v.dims.split())}
 
@@ -33,6 +34,8 @@ class Part:
     dropped: list[dict[str, str]]  # word, text, reason
     sensors: pd.DataFrame  # the sensor coordinates, a row per sensor
     bads: dict[str, str]  # sensor: reason
+    clocks: list[pd.Series]  # on each of its clocks, the onset of every word heard, selected or not
+    highpass: tuple[float, ...]  # Hz: each filter that it is known to have passed
 
     def inventory(self) -> dict[str, Any]:
         return {
@@ -90,7 +93,12 @@ def assemble(
     times: np.ndarray,
     settings: dict[str, Any],
 ) -> xr.DataArray:
-    """The epochs, from each part's (word, sensor, time) array. NumPy arrays are taken out of ``arrays``."""
+    """The epochs, from each part's (word, sensor, time) array. NumPy arrays are taken out of ``arrays``.
+
+    ``words`` is the whole stimulus, with any words that were not selected.
+    """
+    timelines = [Timeline(p.subject, p.session, onsets, p.highpass) for p in parts for onsets in p.clocks]
+    timing = as_attribute(timelines, words)
     heard = {word for part in parts for word in [*part.labels, *(drop["word"] for drop in part.dropped)]}
     words = words[words.index.isin(heard)]
     sensors = _all_sensors(parts)
@@ -117,7 +125,7 @@ def assemble(
     }
     attrs = {"inventory": json.dumps([p.inventory() for p in parts]), "preprocessing": json.dumps(settings)}
     dims = (*EPOCH_DIMS, "session")[: data.ndim]
-    return xr.DataArray(data, dims=dims, coords=coords, attrs=attrs, name="epochs")
+    return xr.DataArray(data, dims=dims, coords=coords, attrs=attrs | timing, name="epochs")
 
 
 def _all_sensors(parts: list[Part]) -> pd.DataFrame:

@@ -22,6 +22,7 @@ _BREAKS = ("edge", "bad_acq_skip")  # the annotations across which MNE does not 
 class Header:
     rate: float
     n_samples: int
+    highpass: float
     lowpass: float
     sensors: pd.DataFrame
     bads: list[str]
@@ -47,6 +48,7 @@ def read_header(entry: Entry, picks: Any, montage: Any) -> Header:
         return Header(
             raw.info["sfreq"],
             int(raw.n_times),
+            raw.info["highpass"],
             raw.info["lowpass"],
             sensors,
             [name for name in raw.info["bads"] if name in sensors.index],

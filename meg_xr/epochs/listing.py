@@ -92,8 +92,8 @@ def plan(
     subjects = [entry.subject for entry in entries]
     select(subjects, selection.subjects, "subject", "sub-")
     bads = bads_by_subject(selection.bads, subjects)
-    words, heard = read_stimulus(entries, reading)
-    words = filter_words(words, selection.where)
+    stimulus, heard = read_stimulus(entries, reading)
+    words = filter_words(stimulus, selection.where)
     jobs: list[Job] = []
     for subject, recordings in by_subject(heard, selection.subjects, selection.tasks).items():
         try:
@@ -107,7 +107,7 @@ def plan(
     if settings.h_freq is None and any(job.header.lowpass > settings.sfreq / 2 + 1e-6 for job in jobs):
         message = f"With h_freq=None, any signal above {settings.sfreq / 2:g} Hz aliases into the epochs."
         warnings.warn(message, AnalysisWarning, stacklevel=3)
-    return words, jobs
+    return stimulus, jobs
 
 
 def bads_by_subject(bads: Any, subjects: list[str]) -> dict[str, list[str]]:
@@ -192,6 +192,8 @@ def _job(
         [{"word": word, "text": text, "reason": reason} for word, text, reason in lost],
         header.sensors,
         marked,
+        [recording.onsets + entry.offset],
+        tuple(edge for edge in (header.highpass, settings.l_freq) if edge),
     )
     cut = Cut(onsets[kept], header.sensors.index.tolist(), sorted(marked), stretches)
     memory = memory_needed(settings, header.rate, header.n_samples, len(cut.onsets), len(cut.sensors))

@@ -25,6 +25,7 @@ from meg_xr.io.words import OnError, filter_words
 from meg_xr.scheduling import Unit
 from meg_xr.schema import SENSOR_CHUNK, check_words
 from meg_xr.store import Folder, Location, Output, file_digest
+from meg_xr.timelines import by_clock
 
 _VERSION = 1
 _BATCH_VALUES = 4_000_000  # read at once, as float64
@@ -42,6 +43,8 @@ class _Source:
     times: np.ndarray
     table: pd.DataFrame  # a row per epoch; the index counts events, with those that were dropped
     n_events: int
+    onsets: np.ndarray  # seconds on the recording's own clock
+    baseline: Any
 
 
 def from_mne(
@@ -84,7 +87,8 @@ def from_mne(
         words, labels = label_tables([s.table for s in sources], [(s.subject, s.session) for s in sources])
     else:
         labels = [labels_in(words, s.table, s.n_events, s.name) for s in sources]
-    words = filter_words(words[[not PAUSES.fullmatch(str(word)) for word in words["text"]]], where)
+    stimulus = words[[not PAUSES.fullmatch(str(word)) for word in words["text"]]]
+    words = filter_words(stimulus, where)
     check_bads(bads, [(source.subject, source.info["ch_names"]) for source in sources])
     named = bads_by_subject(bads, [source.subject for source in sources])
     units = {}
@@ -92,11 +96,12 @@ def from_mne(
         rows = np.flatnonzero(own.isin(words.index))
         if len(rows):
             sensors = picked_sensors(source.info, picks, montage, source.name)
-            part = _part(source, label, words.loc[own[rows]], sensors, named[source.subject])
+            clocks = _clocks(pd.Series(source.onsets, own), stimulus)
+            part = _part(source, label, words.loc[own[rows]], sensors, named[source.subject], clocks)
             units[part] = _unit(source, part, rows, out)
     in_memory = not all(isinstance(source.item, Path) for source in sources)
     parts, arrays = run_parts(list(units), units, out, on_error, here=in_memory)
-    return assemble(parts, arrays, words, times, _settings(sources[0].info, times, session))
+    return assemble(parts, arrays, stimulus, times, _settings(sources[0], times, session))
 
 
 def _sources(epochs: Any, reading: Reading, has_words: bool, on_error: OnError) -> list[_Source]:
@@ -168,11 +173,30 @@ def _describe(item: Any, story: str, subject: str, reading: Reading, has_words: 
             "table, or give it as words=."
         )
     table = table.set_axis(epochs.selection)
+    onsets = epochs.events[:, 0] / epochs._raw_sfreq
     if "onset" not in table:
-        table = table.assign(onset=epochs.events[:, 0] / epochs._raw_sfreq)
+        table = table.assign(onset=onsets)
+    if np.array_equal(
+        epochs.events[:, 0], epochs.selection
+    ):  # EpochsArray numbers events that it is not given
+        onsets = np.full(len(onsets), np.nan)
     times = on_grid(epochs.times, epochs.info["sfreq"])
     kept = item if isinstance(item, Path) else epochs
-    return _Source(kept, subject, found.get("ses", ""), name, epochs.info, times, table, len(epochs.drop_log))
+    about = (epochs.info, times, table, len(epochs.drop_log), onsets, epochs.baseline)
+    return _Source(kept, subject, found.get("ses", ""), name, *about)
+
+
+def _clocks(own: pd.Series, stimulus: pd.DataFrame) -> list[pd.Series]:
+    """The epochs' own onsets. MNE forgets those of dropped epochs, so the word table places these."""
+    own = own[own.index.isin(stimulus.index)]
+    heard = stimulus[stimulus["story"].isin(stimulus.loc[own.index, "story"])]
+    if own.isna().any():
+        return by_clock(heard)
+    placed = [
+        (table + (own.reindex(table.index) - table).ffill().bfill()).dropna() for table in by_clock(heard)
+    ]
+    onsets = pd.concat([own, *placed])
+    return [onsets[~onsets.index.duplicated()]]
 
 
 def _shared_times(sources: list[_Source]) -> np.ndarray:
@@ -203,7 +227,14 @@ def _in_session(
     return found
 
 
-def _part(source: _Source, session: str, words: pd.DataFrame, sensors: pd.DataFrame, bads: list[str]) -> Part:
+def _part(
+    source: _Source,
+    session: str,
+    words: pd.DataFrame,
+    sensors: pd.DataFrame,
+    bads: list[str],
+    clocks: list[pd.Series],
+) -> Part:
     marked = dict.fromkeys(source.info["bads"], "marked bad in the recording")
     marked |= dict.fromkeys(bads, "named in bads")
     return Part(
@@ -216,6 +247,8 @@ def _part(source: _Source, session: str, words: pd.DataFrame, sensors: pd.DataFr
         [],
         sensors,
         {name: reason for name, reason in marked.items() if name in sensors.index},
+        clocks,
+        (source.info["highpass"],) if source.info["highpass"] else (),
     )
 
 
@@ -265,15 +298,16 @@ def _convert(
     return Output({"data": data}, chunks={"data": (len(data), SENSOR_CHUNK, data.shape[2])})
 
 
-def _settings(info: Any, times: np.ndarray, session: str) -> dict[str, Any]:
+def _settings(source: _Source, times: np.ndarray, session: str) -> dict[str, Any]:
+    info = source.info
     return {
         "l_freq": info["highpass"] or None,
         "h_freq": info["lowpass"],
         "tmin": float(times[0]),
         "tmax": float(times[-1]),
         "sfreq": info["sfreq"],
-        "baseline": None,
-        "clip": None,
+        # MNE records its own baseline, but cannot know of one that was subtracted before it got the data.
+        **({"baseline": [float(edge) for edge in source.baseline]} if source.baseline else {}),
         "session": str(session),
         "source": "mne",
     }

@@ -19,6 +19,7 @@ from meg_xr.simulate.noise import NOISES, noise_chunks
 from meg_xr.simulate.record import description, truth_json
 from meg_xr.simulate.scene import MISSING, NOISE, NOISE_LEVEL, Scene, check_size, stage
 from meg_xr.store import write_dataset
+from meg_xr.timelines import Timeline, as_attribute
 
 _STORED_DIMS = ("subject", "session", "word", "sensor", "time")
 _MARGIN = 5.0  # s between stories, beyond the reach of any response
@@ -88,6 +89,10 @@ def epochs(
         "inventory": json.dumps(_inventory(cutter, sessions)),
         "preprocessing": json.dumps(settings | {"clip": None, "session": "all" if sessions > 1 else "first"}),
     }
+    # Only the noise is band-limited. The responses pass no filter, so there is none to undo.
+    clock = pd.Series(onsets / sfreq, words.index)
+    timelines = [Timeline(name, str(n), clock) for name in scene.subjects for n in range(sessions)]
+    attrs |= as_attribute(timelines, words, overlap=overlap or evoked_overlap)
     data = _in_memory(cutter, shape) if out is None else _lazy(cutter, shape)
     array = xr.DataArray(data, _coords(scene, offsets / sfreq, sessions), _STORED_DIMS, "epochs", attrs)
     if sessions == 1:

@@ -80,6 +80,12 @@ def space(name: str) -> xr.DataArray:
     if name == "three":
         parts = {"length": mx.features.length(words), "frequency": mx.features.frequency(words)}
         return mx.features.stack(parts | {"duration": mx.features.timing(words, ["duration"])})
+    if name == "length":
+        return mx.features.length(words)
+    if name == "timing":
+        return mx.features.stack(
+            {"timing": mx.features.timing(words), "frequency": mx.features.frequency(words)}
+        )
     if name == "one-hot":
         return mx.features.pos(words)
     if name == "rare":

@@ -21,6 +21,7 @@ from .inference import noise_ceiling as noise_ceiling
 from .inference import permutation_test as permutation_test
 from .inference import population_test as population_test
 from .inference import share_of_ceiling as share_of_ceiling
+from .inference import slopes as slopes
 from .io.bids import Recording as Recording
 from .io.export import to_csv as to_csv
 from .io.export import to_evoked as to_evoked

@@ -35,6 +35,7 @@ _SUBJECT = "model subject sensor time"
 _FOLD = "model subject fold sensor time"
 _GROUP = "model sensor time"
 _PAIR = "comparison sensor time"
+_SLOPE = "feature sensor time"
 _BAND = "space subject sensor time"
 
 VARIABLES = {
@@ -89,7 +90,36 @@ VARIABLES = {
     "p_ceiling": Variable("subject sensor time", "FDR-corrected p-value that the ceiling is above zero"),
     "n_sessions": Variable("subject", "sessions recorded; with one there is no ceiling"),
     "r2_share": Variable(_SUBJECT, "`r2` / `ceiling` where the ceiling is reliable, else NaN"),
+    "slope": Variable(
+        "subject feature sensor time", "regression effect, in the signal's units per unit of feature"
+    ),
+    "slope_population_mean": Variable(_SLOPE, "mean of `slope` over subjects"),
+    "slope_population_low": Variable(_SLOPE, "lower end of its pointwise confidence interval"),
+    "slope_population_high": Variable(_SLOPE, "upper end of its pointwise confidence interval"),
+    "slope_population_t": Variable(_SLOPE, "its t-value"),
+    "slope_population_cluster": Variable(_SLOPE, "as `cluster`, for `slope_population_t`"),
+    "p_slope_population": Variable(_SLOPE, "two-sided p-value for a slope in new listeners of these stories"),
+    "p_slope_population_corrected": Variable(_SLOPE, "the same with the chosen correction"),
 }
+# A test of slopes has the names of a test of models. Where results may hold both, it takes these.
+SLOPE_NAMES = {
+    name.replace("slope_", ""): name for name in (*VARIABLES, "slope_deconvolved") if "slope_" in name
+}
+
+
+def with_slope_names(results: xr.Dataset) -> xr.Dataset:
+    """Rename what a test of slopes shares with a test of models."""
+    names = {old: new for old, new in SLOPE_NAMES.items() if old in results and _is_of_slopes(results, old)}
+    renamed = results.rename(names)
+    if "population_mean" in names and "population" in results.attrs:
+        renamed.attrs = {
+            "slope_population" if key == "population" else key: value for key, value in results.attrs.items()
+        }
+    return renamed
+
+
+def _is_of_slopes(results: xr.Dataset, name: str) -> bool:
+    return "feature" in results[name].dims or ("feature" in results.coords and "model" not in results.coords)
 
 
 def labelled(values: dict[str, np.ndarray], coords: dict[Hashable, Any]) -> xr.Dataset:

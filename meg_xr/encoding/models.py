@@ -42,6 +42,24 @@ class Model:
     bands: np.ndarray | None = None  # each feature's band, numbered in order of appearance
     components: int | None = None
     attrs: dict[Hashable, Any] = field(default_factory=dict)
+    words: pd.Index = field(default_factory=lambda: pd.Index([]))  # of the features' own rows
+    columns: np.ndarray = field(default_factory=lambda: text([]))  # their names
+
+    @property
+    def contents(self) -> list[str]:
+        """What it holds, for a reader: its members or, if it has none, its columns or its kind."""
+        named = [name for name in self.members if name]
+        return named or (
+            self.columns.tolist() if self.n_features <= 20 else [str(self.attrs.get("kind", ""))]
+        )
+
+    @property
+    def members(self) -> dict[str, np.ndarray]:
+        """The columns of each band, or of each space that was stacked, by its name."""
+        names = [name.rpartition(":")[0] for name in self.columns]
+        if self.bands is not None and len(set(zip(names, self.bands, strict=True))) > len(set(names)):
+            names = [f"{name} band {band + 1}".strip() for name, band in zip(names, self.bands, strict=True)]
+        return {name: np.flatnonzero(text(names) == name) for name in dict.fromkeys(names)}
 
 
 def named(features: Features) -> dict[str, xr.DataArray]:
@@ -113,7 +131,8 @@ def join(name: str, features: Any, words: xr.Dataset, subjects: list[Subject], o
         else None
     )
     bands = bands if bands is not None and bands.max() else None
-    return Model(name, features.sizes["feature"], rows, bands, attrs=features.attrs)
+    labels = pd.Index(text(features.word.values), dtype=object), text(features.feature.values)
+    return Model(name, features.sizes["feature"], rows, bands, None, features.attrs, *labels)
 
 
 def reduce_models(models: list[Model], components: Components) -> None:

@@ -17,6 +17,7 @@ from meg_xr.schema import coords_on
 from meg_xr.store import Folder, Location, library_versions
 
 _CARRIED_ATTRS = ("inventory", "preprocessing", "simulated")
+NO_FOLDS = Folds(np.zeros(0), np.zeros(0, int), [], "no folds")  # for an analysis that holds nothing out
 
 
 @dataclass
@@ -68,7 +69,7 @@ def make_problem(
     if epochs.time.dtype.kind not in "fiu":
         raise InputError(f"The epochs' times must be numbers of seconds, not {epochs.time.dtype}.")
     seconds = float(np.ptp(epochs.time.values)) if "time" in epochs.coords else 0.0
-    folding = make_folds(folds, words, order, seconds)
+    folding = NO_FOLDS if folds is NO_FOLDS else make_folds(folds, words, order, seconds)
     subjects = read_subjects(epochs, order, out)
     models = [join(name, space, words, subjects, out) for name, space in spaces.items()]
     reduce_models(models, components)

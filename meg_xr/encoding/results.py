@@ -7,12 +7,17 @@ import pandas as pd
 import xarray as xr
 
 from meg_xr.errors import InputError
+from meg_xr.schema import with_slope_names
 
 Labelled = TypeVar("Labelled", xr.Dataset, xr.DataArray)
 
 
 def merge_results(*parts: xr.Dataset) -> xr.Dataset:
-    """Scores and tests of the same models and data as one dataset, with the settings of each."""
+    """Scores and tests of the same models and data as one dataset, with the settings of each.
+
+    A test of slopes is renamed, from ``population_t`` to ``slope_population_t`` and so on, to fit beside one of models.
+    """
+    parts = tuple(map(with_slope_names, parts))
     attrs = {name: value for part in reversed(parts) for name, value in part.attrs.items()}
     try:
         return xr.merge(parts, join="exact", compat="no_conflicts", combine_attrs="override").assign_attrs(

@@ -5,6 +5,7 @@ from meg_xr.inference.clusters import cluster_table
 from meg_xr.inference.permutation import permutation_test
 from meg_xr.inference.population import compare_models, population_test
 from meg_xr.inference.shuffle import SHUFFLE_FALSE_POSITIVE_RATES, masked_curves
+from meg_xr.inference.slopes import slopes
 
 __all__ = [
     "SHUFFLE_FALSE_POSITIVE_RATES",
@@ -15,4 +16,5 @@ __all__ = [
     "permutation_test",
     "population_test",
     "share_of_ceiling",
+    "slopes",
 ]

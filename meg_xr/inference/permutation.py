@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from meg_xr.encoding.models import Components, Features, Model, join
+from meg_xr.encoding.overlap import Deconvolve, check_deconvolve, find_overlaps
 from meg_xr.encoding.plans import Planner
 from meg_xr.encoding.problem import Problem, make_problem
 from meg_xr.errors import InputError
@@ -43,6 +44,7 @@ def permutation_test(
     n_permutations: int = 5000,
     seed: int = 0,
     nuisance: Features | None = None,
+    deconvolve: Deconvolve = "auto",
     clusters: bool = False,
     cluster_threshold: float = 2.0,
     adjacency: Any = None,
@@ -65,6 +67,9 @@ def permutation_test(
         With ``out``, asking later for more draws computes only the new ones.
     nuisance
         Features to remove first, so that the test is for prediction beyond them; a dict sets them by model.
+    deconvolve
+        Separate the responses to neighbouring words, so that a time means "evokes a response then" and not
+        only "predicts the signal then". ``"auto"`` does so wherever the epochs overlap, except for the shuffle.
     clusters
         Also run cluster-mass tests, of the points whose statistic exceeds ``cluster_threshold``.
     adjacency
@@ -75,16 +80,19 @@ def permutation_test(
     Returns
     -------
     ``p``, ``p_fdr``, ``p_fwe`` and ``statistic`` per subject, and ``p_group``, ``p_group_fwe`` and
-    ``group_statistic`` across subjects. The shuffle gives ``p``, and ``p_fdr`` pooled over models.
+    ``group_statistic`` across subjects. The shuffle gives ``p``, and ``p_fdr`` pooled over models. The
+    coordinate ``deconvolved`` says which test each model had.
     """
     check_draws(n_permutations, seed)
     n_permutations, seed = int(n_permutations), int(seed)
     if null not in ("sign-flip", "shuffle"):
         raise InputError(f"null must be 'sign-flip' or 'shuffle', not {null!r}.")
-    if null == "shuffle" and (nuisance is not None or clusters):
-        raise InputError("nuisance and clusters need null='sign-flip'.")
+    check_deconvolve(deconvolve)
+    if null == "shuffle" and (nuisance is not None or clusters or deconvolve is True):
+        raise InputError("nuisance, clusters and deconvolve=True need null='sign-flip'.")
     problem = make_problem(epochs, features, folds, components, device, out)
-    coords = problem.coords()
+    overlaps = find_overlaps(epochs, problem, null != "shuffle" and deconvolve, out)
+    coords = problem.coords() | {"deconvolved": ("model", np.full(len(problem.models), bool(overlaps)))}
     about: dict[str, Any] = {"null": null, "n_permutations": n_permutations, "seed": seed}
     if null == "shuffle":
         p = shuffle_test(Planner(problem, alphas, band_weights), n_permutations, seed, out)
@@ -92,7 +100,7 @@ def permutation_test(
     else:
         nuisances = _join_nuisance(nuisance, problem, out)
         clustering = make_clustering(problem.epochs, adjacency, cluster_threshold) if clusters else None
-        values, found = sign_flip_test(problem, nuisances, n_permutations, seed, clustering, out)
+        values, found = sign_flip_test(problem, nuisances, overlaps, n_permutations, seed, clustering, out)
         values["p_fdr"], family = np.stack([benjamini_hochberg(p) for p in values["p"]]), values["p"][0]
         about |= found | {"cluster_threshold": cluster_threshold if clusters else None}
         if nuisances:
@@ -100,5 +108,6 @@ def permutation_test(
                 nuisances[model.name].name if model.name in nuisances else "" for model in problem.models
             )
             coords["nuisance"] = ("model", text(beyond))
+            about["nuisance"] = {space.name: space.contents for space in nuisances.values()}
     warn_if_too_few(1 / (1 + n_permutations), int(np.isfinite(family).sum()), "Use more permutations.")
     return labelled(values, coords).assign_attrs(problem.attrs(test=about))

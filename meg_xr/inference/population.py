@@ -9,13 +9,14 @@ import numpy as np
 import xarray as xr
 from scipy import stats
 
+from meg_xr.encoding import merge_results
 from meg_xr.errors import InputError
 from meg_xr.inference import draws
 from meg_xr.inference.clusters import make_clustering
 from meg_xr.inference.fdr import benjamini_hochberg
 from meg_xr.kernels.tally import Tally, p_values
 from meg_xr.scheduling import in_threads
-from meg_xr.schema import check_dims, coords_on, labelled, text
+from meg_xr.schema import SLOPE_NAMES, check_dims, coords_on, labelled, text
 
 Correction = Literal["fdr", "max", "cluster"]
 _BATCH_VALUES = 400_000  # a batch of null maps that stays in cache
@@ -114,11 +115,11 @@ def _one_sample(maps: xr.DataArray, settings: _Settings, two_sided: bool) -> dic
     return {name: flat.reshape(maps.sizes["sensor"], -1) for name, flat in found.items()}
 
 
-def _variable(results: Any, name: str, source: str) -> xr.DataArray:
+def _variable(results: Any, name: str, source: str, along: str = "model") -> xr.DataArray:
     if not isinstance(results, xr.Dataset) or name not in results:
         raise InputError(f"This test needs {name!r}, from {source}.")
-    array = results[name] if "model" in results[name].dims else results[name].expand_dims("model")
-    check_dims(array, f"The values of {name!r}", ("model", *_MAP))
+    array = results[name] if along in results[name].dims else results[name].expand_dims(along)
+    check_dims(array, f"The values of {name!r}", (along, *_MAP))
     return array
 
 
@@ -132,21 +133,31 @@ def population_test(
     cluster_threshold: float | None = None,
     adjacency: Any = None,
 ) -> xr.Dataset:
-    """Would each model predict in new listeners of these stories? One-sided, on the subjects' ``statistic``.
+    """Would an effect hold in new listeners of these stories?
 
-    ``tests`` comes from ``permutation_test``. ``correction`` is over one model's sensors and times. All
-    flips are enumerated if there are at most ``n_permutations``. ``cluster_threshold`` is a t-value, by
-    default that of p = 0.05.
+    From ``permutation_test``, each model's ``statistic`` is tested one-sided; from ``slopes``, each feature's
+    ``slope`` two-sided. Given both, it tests both, and names them as ``merge_results`` does.
+
+    ``correction`` is over the sensors and times of one model or feature. All flips are enumerated if there are
+    at most ``n_permutations``. ``cluster_threshold`` is a t-value, by default that of p = 0.05.
     """
     settings = _Settings(correction, n_permutations, seed, confidence, cluster_threshold, adjacency)
-    statistic = _variable(tests, "statistic", "permutation_test with null='sign-flip'")
-    found = [
-        _one_sample(statistic.isel(model=number), settings, False)
-        for number in range(statistic.sizes["model"])
-    ]
-    values = {name.format("population"): np.stack([one[name] for one in found]) for name in found[0]}
-    result = labelled(values, coords_on(statistic, "model", "sensor", "time"))
-    return result.assign_attrs(tests.attrs | {"population": settings.record(statistic, False)})
+    given = [name for name in ("statistic", "slope") if name in getattr(tests, "data_vars", ())]
+    parts = []
+    for name in given or ["statistic"]:
+        along, signed = ("feature", True) if name == "slope" else ("model", False)
+        maps = _variable(tests, name, "permutation_test with null='sign-flip', or from slopes", along)
+        found = [
+            _one_sample(maps.isel({along: number}), settings, signed) for number in range(maps.sizes[along])
+        ]
+        stem = "slope_population" if signed else "population"
+        values = {key.format(stem): np.stack([one[key] for one in found]) for key in found[0]}
+        part = labelled(values, coords_on(maps, along, "sensor", "time"))
+        if len(given) == 1:
+            part = part.rename({new: old for old, new in SLOPE_NAMES.items() if new in part.data_vars})
+        record = {stem if len(given) > 1 else "population": settings.record(maps, signed)}
+        parts.append(part.assign_attrs(tests.attrs | record))
+    return parts[0] if len(parts) == 1 else merge_results(*parts)
 
 
 def compare_models(

@@ -8,11 +8,13 @@ import numpy as np
 
 from meg_xr.encoding.costs import Shape
 from meg_xr.encoding.folds import story_numbers
+from meg_xr.encoding.lagged import Lagged, LaggedModels
 from meg_xr.encoding.models import Model, Rows
+from meg_xr.encoding.overlap import Overlap
 from meg_xr.encoding.problem import Problem
 from meg_xr.encoding.responses import Block
 from meg_xr.errors import AnalysisWarning, InputError
-from meg_xr.inference import draws
+from meg_xr.inference import deconvolved, draws
 from meg_xr.kernels import signflip
 from meg_xr.kernels.arrays import normalise, to_device, to_numpy
 from meg_xr.kernels.clusters import Clustering
@@ -20,6 +22,7 @@ from meg_xr.kernels.tally import Tally, draws_per_batch, p_values
 from meg_xr.scheduling import Task, Unit, run, task_memory
 from meg_xr.store import Location, Output, Result, digest
 
+_DECONVOLUTION_VERSION = 1
 _SUBJECT_NAMES = ("statistic", "p", "p_fwe", "p_cluster", "cluster")
 _GROUP_NAMES = ("group_statistic", "p_group", "p_group_fwe", "p_group_cluster", "group_cluster")
 
@@ -54,20 +57,28 @@ def _whiten(
     test: Flipping,
     model: str,
     components: int | None,
-) -> signflip.Whitened:
+    lagged: Lagged | None,
+) -> signflip.Whitened | deconvolved.Separation:
     unwanted = None if nuisance is None else nuisance.load()
-    whitened = signflip.whiten(rows.load(), unwanted, words, blocks, test.block_folds, components)
-    if np.count_nonzero(whitened.kept) < 2:
+    cleaned, spread = signflip.clean(rows.load(), unwanted, words, blocks, test.block_folds)
+    if np.count_nonzero(cleaned.kept) < 2:
         if nuisance is None:
             raise InputError(f"Cannot test {model}: its words do not reach into two folds' blocks.")
         raise InputError(
             f"Cannot test {model} beyond the nuisance features: they have as many dimensions as most folds have "
             "words, so nothing is left to test. Use fewer nuisance features, or larger folds."
         )
-    return whitened
+    if lagged is None:
+        return signflip.whiten(cleaned, components)
+    return deconvolved.separate(cleaned, spread, lagged, rows, nuisance, blocks, test.block_folds, components)
 
 
-def _products(whitened: signflip.Whitened, block: Block, batch: int, device: str) -> Products:
+def _products(
+    whitened: signflip.Whitened | deconvolved.Separation, block: Block, batch: int, device: str
+) -> Products:
+    if isinstance(whitened, deconvolved.Separation):
+        *found, withheld = deconvolved.pair_products(whitened, block, device)
+        return Products(found[0], found[1], whitened.about | {"withheld": withheld})
     on_device = to_device(whitened, device)
     parts = [
         signflip.pair_products(on_device, to_device(normalise(values, np.float32)[0], device))
@@ -104,7 +115,8 @@ def _draw(parts: list[Products], test: Flipping, numbers: range) -> Output:
             null[:, start:stop] = to_numpy(pair_signs @ to_device(part.values, test.device).T)
         tally.add(null)
     table = np.vstack([observed, tally.counts, tally.clusters])
-    return Output({"tally": table.astype(np.float32)}, parts[0].about)
+    withheld = sum(part.about.get("withheld", 0) for part in parts)
+    return Output({"tally": table.astype(np.float32)}, parts[0].about | {"withheld": withheld})
 
 
 def _reduce(results: list[Result], n_draws: int) -> np.ndarray:
@@ -115,8 +127,16 @@ def _reduce(results: list[Result], n_draws: int) -> np.ndarray:
 
 
 class SignFlipTest:
-    def __init__(self, problem: Problem, n_draws: int, seed: int, clustering: Clustering | None) -> None:
-        self.problem, self.n_draws = problem, n_draws
+    def __init__(
+        self,
+        problem: Problem,
+        overlaps: dict[str, Overlap],
+        n_draws: int,
+        seed: int,
+        clustering: Clustering | None,
+    ) -> None:
+        self.problem, self.overlaps, self.n_draws = problem, overlaps, n_draws
+        self.deconvolution: dict[str, dict[str, Any]] = {}
         self.blocks, block_folds = signflip.cut_blocks(problem.folds.of_word, story_numbers(problem.words))
         if not block_folds.max():
             raise InputError(
@@ -150,6 +170,7 @@ class SignFlipTest:
         n_pairs = signflip.cross_fold_pairs(test.block_folds).shape[1]
         whitened: dict[str, Task] = {}
         units, members, totals = [], [], list[Task]()
+        planner = LaggedModels(model, nuisance)
         for subject in problem.subjects:
             name = f"{model.name}, subject {subject.label}"
             rows, unwanted = model.rows[subject.label], nuisance.rows[subject.label] if nuisance else None
@@ -163,7 +184,12 @@ class SignFlipTest:
             width = model.n_features + (nuisance.n_features if nuisance else 0)
             shape = Shape(len(subject.words), width, 0, problem.shape[3], weightings=0)
             memory = shape.null(problem.shape[2], n_pairs, len(problem.subjects))
-            arguments = (rows, unwanted, subject.words, blocks, test, name, model.components)
+            lagged = planner.plan(subject.label, self.overlaps[subject.label]) if self.overlaps else None
+            if lagged is not None:
+                inputs["deconvolution"] = digest(lagged.content, _DECONVOLUTION_VERSION)
+                memory = max(memory, 8 * len(blocks) * width + lagged.memory(4))
+                self.deconvolution[model.name] = lagged.describe(self.deconvolution.get(model.name))
+            arguments = (rows, unwanted, subject.words, blocks, test, name, model.components, lagged)
             shared = whitened.setdefault(digest(inputs), Task(_whiten, *arguments, memory=memory))
             batch = shape.batch(self._memory - memory / 2, test.device)
             parts = [Task(_products, shared, block, batch, test.device) for block in subject.blocks]
@@ -187,13 +213,14 @@ class SignFlipTest:
 def sign_flip_test(
     problem: Problem,
     nuisances: dict[str, Model],
+    overlaps: dict[str, Overlap],
     n_draws: int,
     seed: int,
     clustering: Clustering | None,
     out: Location | None,
 ) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """Bare result arrays by name, and what the report should say about the test."""
-    test = SignFlipTest(problem, n_draws, seed, clustering)
+    test = SignFlipTest(problem, overlaps, n_draws, seed, clustering)
     by_model = [test.add_model(model, nuisances.get(model.name)) for model in problem.models]
     results = run(test.tasks, out)
     n_models, n_subjects, *grid = problem.shape
@@ -209,10 +236,26 @@ def sign_flip_test(
         if (kept := min(one["kept"] for one in about)) < 0.5:
             message = f"Power is low for {model.name!r}: the nuisance features use {1 - kept:.0%} of each fold's words."
             warnings.warn(message, AnalysisWarning, stacklevel=3)
+        _warn_of_withheld_times(model.name, about)
     n_blocks = len(test.test.block_folds)
     if 2.0 ** (1 - n_blocks) > draws.LEVEL:
         draws.warn_if_too_few(2.0 ** (1 - n_blocks), 1, f"The words make only {n_blocks} blocks.")
     wanted = len(_SUBJECT_NAMES) if clustering else 3
     values = dict(zip(_SUBJECT_NAMES[:wanted], table[:, :, :-1], strict=False))
     values |= dict(zip(_GROUP_NAMES[:wanted], table[:, :, -1], strict=False))
-    return values, {"n_blocks": n_blocks, "ranked": ranked}
+    return values, {"n_blocks": n_blocks, "ranked": ranked, "deconvolution": test.deconvolution}
+
+
+def _warn_of_withheld_times(model: str, about: list[dict[str, Any]]) -> None:
+    if count := sum(one.get("withheld", 0) for one in about):
+        message = (
+            f"The response to {model!r} is still strong at the last time that the epochs show, so its earlier "
+            f"times cannot be told from later ones. {count} of the subjects' sensors have no result. Use longer epochs."
+        )
+        warnings.warn(message, AnalysisWarning, stacklevel=4)
+    if any(any(one.get("undetermined", [])) for one in about):
+        message = (
+            f"{model!r} repeats so regularly that some of its times cannot be told from its neighbours' times. "
+            "These have no result."
+        )
+        warnings.warn(message, AnalysisWarning, stacklevel=4)

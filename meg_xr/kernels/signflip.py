@@ -72,13 +72,14 @@ def _remove(values: Array, folds: list[np.ndarray], bases: list[Array]) -> None:
         values[rows] -= basis @ (basis.T @ values[rows])
 
 
-def _centred_columns(features: np.ndarray, blocks: list[slice]) -> np.ndarray:
-    """Columns centred in each block, with variance 1, or zero if nothing is left of them."""
-    columns, _ = standardise(features)
+def _centred_columns(features: np.ndarray, blocks: list[slice]) -> tuple[np.ndarray, np.ndarray]:
+    """Columns centred in each block, with variance 1 or with nothing left; and what each was divided by."""
+    columns, spread = standardise(features)
     _centre(columns, blocks)
     variance = column_dots(columns, columns) / len(columns)
-    columns /= np.sqrt(np.where(variance > RANK_TOLERANCE, variance, np.inf))
-    return columns
+    within = np.sqrt(np.where(variance > RANK_TOLERANCE, variance, np.inf))
+    columns /= within
+    return columns, spread * within
 
 
 def _principal_scores(columns: np.ndarray, most: int | None = None) -> tuple[np.ndarray, np.ndarray]:
@@ -90,25 +91,24 @@ def _principal_scores(columns: np.ndarray, most: int | None = None) -> tuple[np.
     return values, vectors * np.sqrt(values)
 
 
-def whiten(
+def clean(
     features: np.ndarray,
     nuisance: np.ndarray | None,
     words: np.ndarray,
     blocks: np.ndarray,
     block_folds: np.ndarray,
-    components: int | None,
-) -> Whitened:
-    """``Z = X (X'X + aI)^(-1/2)``, up to a rotation, after centring in blocks and removing the nuisance.
+) -> tuple[Whitened, np.ndarray]:
+    """Centre the features in blocks and remove the nuisance, without whitening. Also returns their spreads.
 
     ``features`` and ``nuisance`` are (row, column); ``words`` and ``blocks`` give each row's, ascending.
     """
     edges = np.searchsorted(blocks, np.arange(len(block_folds) + 1)).tolist()
     slices = [slice(*edge) for edge in pairwise(edges)]
-    columns = _centred_columns(features, slices)
+    columns, spread = _centred_columns(features, slices)
     folds, bases = [], []
     kept = np.isin(np.arange(block_folds.max() + 1), block_folds[blocks]).astype(float)
     if nuisance is not None:
-        unwanted = _centred_columns(nuisance, slices)
+        unwanted, _ = _centred_columns(nuisance, slices)
         for fold in np.flatnonzero(kept):
             rows = block_folds[blocks] == fold
             values, scores = _principal_scores(unwanted[rows])
@@ -119,15 +119,31 @@ def whiten(
             kept[fold] = max(0, 1 - real.sum() / freedom) if freedom else 0
         _remove(columns, folds, bases)
         columns[:, column_dots(columns, columns) < RANK_TOLERANCE * len(columns)] = 0
-    values, scores = _principal_scores(columns, components)
-    scores /= np.sqrt(values + _PENALTY * values.sum() / min(components or np.inf, columns.shape[1]))
-    del columns  # the largest array here, and the cast below needs room
-    leverage = np.einsum("ij,ij->i", scores, scores)
-    ranked = bool(leverage.sum() ** 2 < _CONCENTRATED * len(leverage) * (leverage**2).sum())
     pairs = cross_fold_pairs(block_folds)
     credit = np.sqrt(kept[block_folds[pairs]].prod(axis=0)).astype(np.float32)
     bases = [basis.astype(np.float32) for basis in bases]
-    return Whitened(scores.astype(np.float32), slices, folds, bases, pairs, kept, credit, ranked)
+    return Whitened(columns, slices, folds, bases, pairs, kept, credit, ranked=False), spread
+
+
+def penalty(variance: float, width: int) -> float:
+    """``a``, for features of this total variance."""
+    return _PENALTY * variance / width
+
+
+def is_rare(scores: np.ndarray) -> bool:
+    """Whether whitened features rest on so few words that skewed noise would bias the test."""
+    leverage = np.einsum("ij,ij->i", scores, scores)
+    return bool(leverage.sum() ** 2 < _CONCENTRATED * len(leverage) * (leverage**2).sum())
+
+
+def whiten(cleaned: Whitened, components: int | None) -> Whitened:
+    """``Z = X (X'X + aI)^(-1/2)``, up to a rotation. It replaces the features in ``cleaned``."""
+    width = cleaned.features.shape[1]
+    values, cleaned.features = _principal_scores(cleaned.features, components)
+    cleaned.features /= np.sqrt(values + penalty(values.sum(), min(components or width, width)))
+    cleaned.ranked = is_rare(cleaned.features)
+    cleaned.features = cleaned.features.astype(np.float32)
+    return cleaned
 
 
 def mid_ranks(values: np.ndarray) -> np.ndarray:
@@ -169,8 +185,7 @@ def pair_products(whitened: Whitened, responses: Array) -> tuple[np.ndarray, np.
     live = to_numpy(column_dots(responses, responses)) > RANK_TOLERANCE * before
     n_targets, n_blocks, rank = responses.shape[1], len(whitened.blocks), whitened.features.shape[1]
     step = min(n_targets, 128 if whitened.ranked else 1024, max(64, _BATCH_VALUES // (n_blocks * rank + 1)))
-    flat_pairs = whitened.pairs[0] * n_blocks + whitened.pairs[1]
-    products = xp.empty((n_targets, len(flat_pairs)), dtype=responses.dtype, device=responses.device)
+    products = xp.empty((n_targets, whitened.pairs.shape[1]), dtype=responses.dtype, device=responses.device)
     scores = xp.empty((n_blocks, step, rank), dtype=responses.dtype, device=responses.device)
     for start in range(0, n_targets, step):
         batch = responses[:, start : start + step]
@@ -181,13 +196,19 @@ def pair_products(whitened: Whitened, responses: Array) -> tuple[np.ndarray, np.
         width = batch.shape[1]
         for number, block in enumerate(whitened.blocks):
             xp.matmul(batch[block].T, whitened.features[block], out=scores[number, :width])
-        # Targets lead, so the products between blocks are one batched matmul.
-        by_target = xp.permute_dims(scores[:, :width], (1, 0, 2))
-        every_pair = xp.reshape(by_target @ by_target.mT, (width, -1))
-        products[start : start + step] = every_pair[:, flat_pairs]
+        products[start : start + step] = between_blocks(scores[:, :width], whitened.pairs)
     products[~live] = 0
     observed = np.where(live, to_numpy(products @ whitened.credit), np.nan)
     return studentise(to_numpy(products), observed)
+
+
+def between_blocks(scores: Array, pairs: np.ndarray) -> Array:
+    """``Q`` as (target, pair), from the scores ``u`` as (block, target, component)."""
+    xp = array_namespace(scores)
+    # Targets lead, so the products between blocks are one batched matmul.
+    by_target = xp.permute_dims(scores, (1, 0, 2))
+    every_pair = xp.reshape(by_target @ by_target.mT, (scores.shape[1], -1))
+    return every_pair[:, pairs[0] * scores.shape[0] + pairs[1]]
 
 
 def studentise(products: np.ndarray, observed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,176 @@
+"""Each block's scores with overlapping responses separated, for the sign-flip null."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from array_api_compat import array_namespace
+
+from meg_xr.encoding.lagged import Lagged, leading_axes
+from meg_xr.encoding.models import Rows
+from meg_xr.encoding.overlap import Layout, read_epochs
+from meg_xr.encoding.responses import Block
+from meg_xr.kernels import deconvolution, signflip
+from meg_xr.kernels.arrays import Array, column_dots, to_device, to_numpy
+from meg_xr.kernels.decompose import RANK_TOLERANCE, leading_eigen
+from meg_xr.kernels.deconvolution import Events, Remover
+from meg_xr.kernels.stitching import Stitcher, Terms
+
+_PARTS = 4
+_NEGLIGIBLE = 1e-4  # of the largest component's variance
+_SEEN = 0.1  # the share of words at which a lag must have been observed to count as the model's edge
+_AT_EDGE = 12.0  # a statistic that noise reaches about once in a million
+
+
+@dataclass
+class Separation:
+    """One subject's side of the deconvolved test that does not depend on the responses."""
+
+    layout: Layout
+    terms: Terms
+    events: Events  # by block
+    edges: np.ndarray  # of the blocks, among the events
+    remover: Remover
+    rows: np.ndarray  # (step and perhaps the edge, component, unknown): from C to weighted scores
+    baseline: np.ndarray | None
+    pairs: np.ndarray
+    credit: np.ndarray  # (pair,); zero for blocks that share a fit of the nuisance
+    about: dict[str, Any]
+
+    def __sizeof__(self) -> int:
+        return self.rows.nbytes + sum(matrix.nbytes for matrix, _ in self.remover.factors)
+
+
+def separate(
+    cleaned: signflip.Whitened,
+    spread: np.ndarray,
+    lagged: Lagged,
+    rows: Rows,
+    nuisance: Rows | None,
+    blocks: np.ndarray,
+    block_folds: np.ndarray,
+    components: int | None,
+) -> Separation:
+    """``cleaned`` and ``spread`` come from ``signflip.clean``; ``blocks`` has each row's."""
+    columns, with_epochs, n_events = cleaned.features, lagged.with_epochs, len(lagged.events)
+    axes = leading_axes(columns, lagged.kept)
+    scores = columns @ axes
+    values, turn = leading_eigen(scores.T @ scores)
+    turn, values = (part[..., values > _NEGLIGIBLE * values.max(initial=0)] for part in (turn, values))
+    variance = values.sum() if components else column_dots(columns, columns).sum()
+    weights = np.sqrt(
+        values / (values + signflip.penalty(variance, axes.shape[1] or 1 if components else len(axes)))
+    )
+    turn = turn * np.sqrt(len(columns) / values)
+    instruments = np.zeros((n_events, len(values)))
+    instruments[with_epochs] = scores @ turn
+    mean = rows.load().mean(axis=0, dtype=float)
+    regressors, known = lagged.features.projected(mean, axes @ turn / spread[:, None], n_events)
+    unwanted = lagged.nuisance_columns(nuisance)
+    # This changes no estimate, and keeps what the model shares with the nuisance from using up float32's digits.
+    regressors -= unwanted @ (unwanted[with_epochs].T @ regressors[with_epochs] / len(with_epochs))
+    others = np.hstack([unwanted, lagged.constants(known)])
+
+    layout = lagged.layout(drifting=True)
+    of_event = lagged.events["row"].where(lagged.events["row"] >= 0).ffill().bfill().to_numpy(int)
+    order = np.argsort(blocks[of_event], kind="stable")
+    event_blocks, starts = blocks[of_event][order], layout.starts[order]
+    both = [np.hstack([own, others])[order].astype(np.float32) for own in (regressors, instruments)]
+    events, others = Events(starts, *both), others[order].astype(np.float32)
+    present = np.unique(block_folds[blocks])
+    parts = (
+        np.searchsorted(present, block_folds).clip(max=len(present) - 1)
+        * min(_PARTS, len(present))
+        // len(present)
+    )
+    remover = Remover(layout.track, Events(starts, others, others), parts[event_blocks])
+
+    lags = np.r_[layout.window, _edge(layout)].astype(int)
+    inverse, determined = deconvolution.inverse_rows(layout.track, events, lags, len(values))
+    inverse *= (determined * weights * len(columns)).astype(np.float32)[..., None]
+    counts = np.bincount(parts[blocks], minlength=_PARTS).clip(1)
+    kept = (1 - unwanted.shape[1] / counts).clip(0) * (
+        np.bincount(parts, cleaned.kept[block_folds], _PARTS) > 0
+    )
+    first, second = parts[cleaned.pairs]
+    credit = (np.sqrt(kept[first] * kept[second]) * (first != second)).astype(np.float32)
+    about = {
+        "ranked": signflip.is_rare(instruments[with_epochs] * weights),
+        "kept": float(cleaned.credit[cleaned.credit > 0].mean()),
+        "undetermined": (~determined.any(axis=1))[: len(layout.window)].tolist() if len(values) else [],
+    }
+    edges = np.searchsorted(event_blocks, np.arange(len(block_folds) + 1))
+    overlap = lagged.overlap
+    return Separation(
+        layout, overlap.terms, events, edges, remover, inverse, overlap.baseline, cleaned.pairs, credit, about
+    )
+
+
+def _edge(layout: Layout) -> list[int]:
+    """The last lag that the data show, if a response that went on past it would leak into the others."""
+    track, starts = layout.track, layout.epochs - layout.window[0]
+    last = layout.window[-1]
+    while last + 1 < track.n_lags and track.observed[starts + last + 1].mean() >= _SEEN:
+        last += 1
+    return [last] if track.filters or last + 1 == track.n_lags else []
+
+
+def _scores(separation: Separation, rows: Array, signal: np.ndarray, device: str) -> Array:
+    """``u`` as (block, sensor, time and then the edge, component)."""
+    layout, n_blocks = separation.layout, len(separation.edges) - 1
+    sums = deconvolution.block_sums(signal, separation.events, separation.edges, layout.track.n_lags)
+    xp, (n_phases, n_steps) = array_namespace(rows), layout.phases.shape
+    scores = to_device(sums, device) @ xp.reshape(rows, (-1, rows.shape[2])).T
+    scores = xp.reshape(
+        scores, (n_blocks, signal.shape[1] // n_phases, n_phases * rows.shape[0], rows.shape[1])
+    )
+    if n_phases > 1:
+        places = np.arange(n_phases * rows.shape[0]).reshape(n_phases, -1)
+        first = np.unique(layout.phases, return_index=True)[1]
+        scores = scores[:, :, np.r_[places[:, :n_steps].ravel()[first], places[0, n_steps:]]]
+    if separation.baseline is not None:
+        scores -= xp.mean(scores[:, :, np.flatnonzero(separation.baseline)], axis=2, keepdims=True)
+    return scores
+
+
+def _statistics(separation: Separation, scores: Array) -> tuple[np.ndarray, np.ndarray]:
+    """Studentised Q as (sensor, time, pair), and the statistic as (sensor, time)."""
+    n_blocks, n_sensors, n_times, rank = scores.shape
+    flat = array_namespace(scores).reshape(scores, (n_blocks, n_sensors * n_times, rank))
+    products = to_numpy(signflip.between_blocks(flat, separation.pairs))
+    if not separation.credit.all():
+        products *= separation.credit > 0
+    products, observed = signflip.studentise(products, products @ separation.credit)
+    return products.reshape(n_sensors, n_times, -1), observed.reshape(n_sensors, n_times)
+
+
+def pair_products(separation: Separation, block: Block, device: str) -> tuple[np.ndarray, np.ndarray, int]:
+    """As ``signflip.pair_products``. Also counts the sensors whose times are withheld."""
+    layout, track, rows = separation.layout, separation.layout.track, to_device(separation.rows, device)
+    _, _, n_sensors, n_times = block.data.array.shape
+    stitcher = Stitcher(layout.epochs, len(layout.window), len(track.observed), separation.terms)
+    products = np.empty((n_sensors, n_times, separation.pairs.shape[1]), np.float32)
+    observed, start, withheld = np.empty((n_sensors, n_times)), 0, 0
+    for epochs, scale in read_epochs(block, layout.phases):
+        signal = track.centred(stitcher(epochs)[0])
+        del epochs
+        before = column_dots(signal, signal)
+        signal = separation.remover(signal)
+        live = (column_dots(signal, signal) > RANK_TOLERANCE * before).reshape(len(scale), -1).all(axis=1)
+        values, statistic = _statistics(separation, _scores(separation, rows, signal, device))
+        if separation.about["ranked"]:
+            # Ranks make skewed noise harmless, but bend a large response so that its overlap is not undone.
+            # So an effect must show both with them and without.
+            signal[track.observed] = signflip.mid_ranks(signal[track.observed])
+            signal = separation.remover(track.centred(signal))
+            values, ranked = _statistics(separation, _scores(separation, rows, signal, device))
+            statistic = np.minimum(statistic, ranked)
+        unfinished = live & (statistic[:, n_times:] > _AT_EDGE).any(axis=1)
+        own = slice(start, start := start + len(scale))
+        products[own], observed[own] = values[:, :n_times], statistic[:, :n_times]
+        observed[own][~live | unfinished] = np.nan
+        withheld += int(unfinished.sum())
+    if any(separation.about["undetermined"]):
+        observed[:, layout.phases[:, separation.about["undetermined"]].ravel()] = np.nan
+    products[np.isnan(observed)] = 0
+    return products.reshape(n_sensors * n_times, -1), observed.ravel(), withheld

@@ -1,0 +1,193 @@
+"""``slopes``: signed, unshrunk regression effects of a few features."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from meg_xr.encoding.lagged import MAX_UNKNOWNS, Lagged, LaggedModels
+from meg_xr.encoding.models import Model, Rows, join
+from meg_xr.encoding.overlap import Deconvolve, Layout, check_deconvolve, find_overlaps, read_epochs
+from meg_xr.encoding.problem import NO_FOLDS, make_problem
+from meg_xr.encoding.responses import Block
+from meg_xr.errors import InputError
+from meg_xr.kernels import deconvolution
+from meg_xr.kernels.arrays import normalise
+from meg_xr.kernels.regression import Collinear, Regression, regression
+from meg_xr.kernels.stitching import Stitcher
+from meg_xr.scheduling import Task, Unit, run
+from meg_xr.schema import SENSOR_CHUNK, check_dims, coords_on, labelled
+from meg_xr.store import Location, Output, digest
+
+MAX_COLUMNS = 1000
+_VERSION = 1
+
+
+@dataclass
+class _Lagged:
+    """A regression over all lags, as far as it does not depend on the responses."""
+
+    layout: Layout
+    stitching: Any
+    events: deconvolution.Events
+    rows: np.ndarray  # (step, feature, unknown): from C to slopes
+    baseline: np.ndarray | None
+    levels: np.ndarray  # the features that absorb the common response
+
+
+def _regression(rows: Rows, nuisance: Rows | None, names: np.ndarray, subject: str) -> Regression:
+    try:
+        return regression(rows.load(), None if nuisance is None else nuisance.load())
+    except Collinear as error:
+        listed = ", ".join(map(repr, names[error.columns][:20]))
+        others = "each other, a constant or the nuisance" if nuisance else "each other or a constant"
+        raise InputError(
+            f"The columns {listed} follow from {others} in the words of subject {subject}, so they have no "
+            "slopes of their own. Leave one out; only one set of one-hot columns may be complete."
+        ) from None
+
+
+def _over_lags(fit: Regression, lagged: Lagged, nuisance: Rows | None) -> _Lagged:
+    with_epochs, n_events = lagged.with_epochs, len(lagged.events)
+    regressors, known = lagged.features.projected(fit.mean, fit.loadings, n_events)
+    instruments = np.zeros_like(regressors)
+    instruments[with_epochs] = fit.instruments
+    constants = lagged.constants(known)
+    others = np.hstack([constants, lagged.nuisance_columns(nuisance)])
+    layout = lagged.layout()
+    events = deconvolution.Events(
+        layout.starts, np.hstack([regressors, others]), np.hstack([instruments, others])
+    )
+    inverse, determined = deconvolution.inverse_rows(
+        layout.track, events, layout.window, regressors.shape[1] + 1
+    )
+    mapping = fit.mapping * np.r_[np.ones(regressors.shape[1]), constants[:, 0].max()]
+    rows = mapping @ inverse
+    shares = np.abs(mapping) / np.abs(mapping).max(axis=1, keepdims=True)
+    rows[(~determined @ (shares > 1e-6).T)] = np.nan
+    return _Lagged(layout, lagged.overlap.terms, events, rows, lagged.overlap.baseline, fit.levels)
+
+
+def _slopes(fit: Regression | _Lagged, block: Block) -> Output:
+    """(feature, sensor, time)"""
+    n_times, parts = block.data.array.shape[3], []
+    if isinstance(fit, Regression):
+        for values in block.batches(SENSOR_CHUNK * n_times):
+            responses, shift, scale = normalise(values, np.float64)
+            coefficients = np.vstack(
+                [scale * (fit.instruments.T @ responses) / len(responses), shift + 0 * scale]
+            )
+            parts.append(fit.mapping @ coefficients)
+        return Output({"slopes": np.hstack(parts).reshape(len(fit.mapping), -1, n_times)})
+    layout, track, events = fit.layout, fit.layout.track, fit.events
+    stitcher = Stitcher(layout.epochs, len(layout.window), len(track.observed), fit.stitching)
+    for epochs, scale in read_epochs(block, layout.phases):
+        signal, terms = stitcher(epochs)
+        sums = deconvolution.block_sums(
+            track.centred(signal.astype(float)), events, [0, len(events.starts)], track.n_lags
+        )
+        found = fit.rows @ sums.T
+        if fit.stitching.common:
+            found[:, fit.levels] += terms[-len(found) :, None]
+        values = np.empty((found.shape[1], len(scale), n_times))
+        values[:, :, layout.phases] = found.reshape(*found.shape[:2], len(scale), -1).transpose(1, 2, 3, 0)
+        if fit.baseline is not None:
+            values -= values[:, :, fit.baseline].mean(axis=2, keepdims=True)
+        parts.append(values * scale[:, None])
+    return Output({"slopes": np.concatenate(parts, axis=1)})
+
+
+def slopes(
+    epochs: xr.DataArray,
+    features: xr.DataArray,
+    *,
+    nuisance: xr.DataArray | None = None,
+    deconvolve: Deconvolve = "auto",
+    out: Location | None = None,
+) -> xr.Dataset:
+    """Regress each sensor and time on all the features' columns at once, without a penalty.
+
+    Parameters
+    ----------
+    epochs, out
+        As for ``encode``.
+    features
+        A (``word``, ``feature``) array of a few columns; ``features.stack`` joins several. A full set of
+        one-hot columns takes the place of the intercept, so that each level gets its own waveform.
+    nuisance
+        Further features to adjust for, whose slopes are not returned.
+    deconvolve
+        As for ``permutation_test``. Without it, this is ordinary least squares on each epoch's own word.
+
+    Returns
+    -------
+    ``slope`` over subject, feature, sensor and time, in the signal's units per unit of the feature. It is NaN
+    for a column that is zero in all of a subject's words. ``population_test`` tests it across subjects.
+    """
+    check_deconvolve(deconvolve)
+    check_dims(features, "The features of a regression", ("word", "feature"), ("subject",))
+    problem = make_problem(epochs, features, NO_FOLDS, None, "cpu", out)
+    model, (_, n_subjects, n_sensors, n_times) = problem.models[0], problem.shape
+    unwanted = None
+    if nuisance is not None:
+        label = str(getattr(nuisance, "name", None) or "nuisance")
+        unwanted = join(label, nuisance, problem.words, problem.subjects, out)
+    overlaps = find_overlaps(epochs, problem, deconvolve, out)
+    _check_width(model, overlaps)
+    planner, shared, work, described = LaggedModels(model, unwanted, whole=True), dict[str, Task](), [], None
+    for position, subject in enumerate(problem.subjects):
+        rows, other = model.rows[subject.label], unwanted.rows[subject.label] if unwanted else None
+        inputs: dict[str, Any] = {
+            "features": rows.content,
+            "nuisance": other and other.content,
+            "version": _VERSION,
+        }
+        memory = (
+            40.0 * len(subject.words) * max(SENSOR_CHUNK * n_times, unwanted.n_features if unwanted else 0)
+        )
+        fit = Task(_regression, rows, other, model.columns, subject.label)
+        if overlaps:
+            lagged = planner.plan(subject.label, overlaps[subject.label])
+            inputs["deconvolution"], described = lagged.content, lagged.describe(described)
+            memory = max(memory, lagged.memory(8))
+            fit = Task(_over_lags, fit, lagged, other, memory=memory)
+        fit = shared.setdefault(digest(inputs), fit)
+        for block in subject.blocks:
+            label = f"{model.name}, subject {subject.label}, {block.name}"
+            named = inputs | {"epochs": block.content}
+            work.append(
+                (
+                    position,
+                    block.sensors,
+                    Unit(_slopes, fit, block, kind="slopes", label=label, inputs=named, memory=memory),
+                )
+            )
+    results = run([unit for *_, unit in work], out)
+    values = np.empty((n_subjects, model.n_features, n_sensors, n_times))
+    for position, sensors, unit in work:
+        values[position, :, sensors] = results[unit].read("slopes")
+    coords = {
+        name: coord
+        for dim in ("subject", "sensor", "time")
+        for name, coord in coords_on(problem.epochs, dim).items()
+    }
+    coords |= {
+        "feature": model.columns,
+        "deconvolved": ("feature", np.full(model.n_features, bool(overlaps))),
+    }
+    about = {"deconvolution": described, "nuisance": unwanted and unwanted.contents}
+    attrs = {name: value for name, value in problem.attrs().items() if name != "features"}
+    return labelled({"slope": values}, coords).assign_attrs(
+        attrs | {"slopes": json.dumps({model.name: about})}
+    )
+
+
+def _check_width(model: Model, overlaps: dict[str, Any]) -> None:
+    most = min([MAX_COLUMNS, *(MAX_UNKNOWNS // one.lags(one.coarsest)[0] - 5 for one in overlaps.values())])
+    if model.n_features > most:
+        raise InputError(
+            f"Features {model.name!r} have {model.n_features} columns, and slopes of these epochs take at most "
+            f"{most}. Test a wide space with permutation_test."
+        )

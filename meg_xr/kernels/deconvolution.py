@@ -1,0 +1,196 @@
+"""Separate overlapping responses: regress a signal on its events at every lag.
+
+The model is ``y(t) = sum_j x_j' (h * w)(t - p_j)`` at the samples that were observed, where ``h`` is the
+high-pass. Its sums are ``C(l) = sum_i z_i y(p_i + l)``, and ``G`` is the same sums of the model's own
+predictions, so ``G w = C``. The *instruments* ``z`` may differ from the *regressors* ``x``: a word that is not
+scored has no ``z``, but its response is still accounted for. Unknowns are ordered (lag, column).
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import linalg, sparse
+from scipy.signal import oaconvolve
+
+_GATHER_VALUES = 2_000_000
+# As shares of the events' number. The ridge only stands in for lags and levels that were never observed.
+_RIDGE = {4: 1e-5, 8: 1e-11}
+_MOST_BLUR = 0.05  # the share of an estimate that may come from other unknowns
+
+
+@dataclass
+class Track:
+    """One subject's recordings end to end, as a single axis of samples.
+
+    It has ``n_lags`` samples of room around every event.
+    """
+
+    n_lags: int
+    observed: np.ndarray  # (sample,): whether an epoch holds it
+    filters: list[tuple[slice, np.ndarray]]  # a recording's samples, and its high-pass taps
+    levels: np.ndarray  # (stretch + 1,): the edges of the stretches that each have a free level; may be empty
+
+    def filtered(self, signal: np.ndarray) -> np.ndarray:
+        """High-pass a (sample, column) signal in place."""
+        for samples, taps in self.filters:
+            signal[samples] = oaconvolve(signal[samples], taps.astype(signal.dtype)[:, None], "same", axes=0)
+        return signal
+
+    def centred(self, signal: np.ndarray) -> np.ndarray:
+        """Take each stretch's level out of a (sample, column) signal in place, and zero what is unobserved."""
+        signal[~self.observed] = 0
+        if len(self.levels):
+            counts = np.add.reduceat(self.observed, self.levels[:-1], dtype=int).clip(1)
+            members = sparse.csr_array(
+                (self.observed.astype(signal.dtype), np.arange(len(signal)), self.levels)
+            )
+            signal -= members.T @ (members @ signal / counts[:, None].astype(signal.dtype))
+        return signal
+
+
+@dataclass
+class Events:
+    """``starts`` is the sample at each event's first lag. The others are (event, column)."""
+
+    starts: np.ndarray
+    regressors: np.ndarray
+    instruments: np.ndarray
+
+
+def _windows(signal: np.ndarray, length: int) -> np.ndarray:
+    """A view whose row i is ``signal[i : i + length]``, flat."""
+    return sliding_window_view(signal.reshape(-1), length * signal.shape[1])[:: signal.shape[1]]
+
+
+def lagged_sums(signal: np.ndarray, starts: np.ndarray, weights: np.ndarray, n_lags: int) -> np.ndarray:
+    """``sum_i weights_i signal[starts_i + l]`` as (weight, lag, channel), for a (sample, channel) signal."""
+    windows = _windows(signal, n_lags)
+    step = max(64, _GATHER_VALUES // windows.shape[1])
+    total = weights[:step].T @ windows[starts[:step]]
+    for first in range(step, len(starts), step):
+        total += weights[first : first + step].T @ windows[starts[first : first + step]]
+    return total.reshape(weights.shape[1], n_lags, -1)
+
+
+def _impulses(starts: np.ndarray, values: np.ndarray, n_samples: int) -> np.ndarray:
+    signal = np.zeros((n_samples, values.shape[1]), values.dtype)
+    np.add.at(signal, starts, values)
+    return signal
+
+
+def _stretch_sums(track: Track, signal: np.ndarray) -> np.ndarray:
+    """(stretch, lag x column): the sum of ``signal(t - lag)`` over each stretch's observed samples."""
+    changes = np.flatnonzero(np.diff(track.observed, prepend=False, append=False))
+    edges = np.union1d(changes, track.levels)
+    seen = np.flatnonzero(track.observed[edges[:-1]])
+    stretch = np.tile(np.searchsorted(track.levels, edges[seen], "right") - 1, 2)
+    signs = np.repeat([-1.0, 1.0], len(seen))
+    ends = np.r_[edges[seen], edges[seen + 1]] - 1
+    running = np.cumsum(signal, axis=0, dtype=float)
+    steps = sparse.csr_array((signs, (stretch, ends)), (len(track.levels) - 1, len(signal)))
+    by_lag = [
+        sparse.csr_array((steps.data, steps.indices - lag, steps.indptr), steps.shape) @ running
+        for lag in range(track.n_lags)
+    ]
+    return np.hstack(by_lag, dtype=signal.dtype)
+
+
+def gram(track: Track, events: Events, predictors: np.ndarray) -> np.ndarray:
+    """``G``, with the ridge. ``predictors`` is the events' regressors as a filtered signal.
+
+    ``G(l, l') = R_l(l - l')``, where ``R_l`` sums over the events whose lag ``l`` was observed. Few events
+    enter or leave from one lag to the next, so ``R`` is updated and not formed again.
+    """
+    n_lags, width = track.n_lags, predictors.shape[1]
+    used = np.flatnonzero(events.instruments.any(axis=1))
+    starts, instruments = events.starts[used], events.instruments[used]
+    seen = sliding_window_view(track.observed, n_lags)[starts].astype(np.int8)
+    changes = np.diff(seen, axis=1, prepend=0).astype(predictors.dtype)
+    running = np.zeros((width, 2 * n_lags - 1, width), predictors.dtype)
+    matrix = np.empty((n_lags, width, n_lags, width), predictors.dtype)
+    for lag in range(n_lags):
+        if len(moved := np.flatnonzero(changes[:, lag])):
+            weights = instruments[moved] * changes[moved, lag, None]
+            running += lagged_sums(predictors, starts[moved] - (n_lags - 1), weights, 2 * n_lags - 1)
+        matrix[lag] = running[:, lag : lag + n_lags][:, ::-1]
+    square = matrix.reshape(n_lags * width, -1)
+    if len(track.levels):
+        counts = np.add.reduceat(track.observed, track.levels[:-1], dtype=int).clip(1)
+        left = _stretch_sums(track, _impulses(starts, instruments, len(predictors)))
+        right = _stretch_sums(track, predictors) / counts[:, None].astype(predictors.dtype)
+        for first in range(0, len(square), 512):
+            square[first : first + 512] -= left[:, first : first + 512].T @ right
+    square.flat[:: len(square) + 1] += _ridge(events)
+    return square
+
+
+def _ridge(events: Events) -> float:
+    return _RIDGE[events.regressors.itemsize] * len(events.starts)
+
+
+def predictors(track: Track, events: Events) -> np.ndarray:
+    """(sample, column): the regressors as impulses, high-passed as the recordings were."""
+    return track.filtered(_impulses(events.starts, events.regressors, len(track.observed)))
+
+
+def inverse_rows(track: Track, events: Events, lags: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of ``G^-1`` for the first ``width`` columns at ``lags``, as (lag, column, unknown).
+
+    Also returns which of them the data determine. The others would be a blend of lags or columns.
+    """
+    matrix = gram(track, events, predictors(track, events))
+    wanted = (lags[:, None] * events.regressors.shape[1] + np.arange(width)).ravel()
+    picks = np.zeros((len(wanted), len(matrix)), matrix.dtype)
+    picks[np.arange(len(wanted)), wanted] = 1
+    factors = linalg.lu_factor(matrix.T, overwrite_a=True, check_finite=False)
+    rows = linalg.lu_solve(factors, picks.T, overwrite_b=True, check_finite=False).T
+    # With a ridge r, the estimates are (I - r G^-1) w.
+    blur = _ridge(events) * np.sqrt(np.einsum("ij,ij->i", rows, rows))
+    return rows.reshape(len(lags), width, -1), blur.reshape(len(lags), width) <= _MOST_BLUR
+
+
+class Remover:
+    """Fits some columns by themselves, and takes their response out of a signal.
+
+    Each part of the events gets its own fit, so that the parts' residuals stay independent.
+    ``parts`` numbers each event's.
+    """
+
+    def __init__(self, track: Track, events: Events, parts: np.ndarray) -> None:
+        self.track, self.events = track, events
+        self.parts = [np.flatnonzero(parts == part) for part in np.unique(parts)]
+        signal, self.factors = predictors(track, events), []
+        for own in self.parts:
+            part = Events(events.starts[own], events.regressors[own], events.instruments[own])
+            self.factors.append(
+                linalg.lu_factor(gram(track, part, signal).T, overwrite_a=True, check_finite=False)
+            )
+
+    def __call__(self, signal: np.ndarray) -> np.ndarray:
+        """Works in place, on a centred (sample, sensor) signal."""
+        n_lags, events, predicted = self.track.n_lags, self.events, np.zeros_like(signal)
+        flat, size = predicted.reshape(-1), n_lags * signal.shape[1]
+        for own, (matrix, pivots) in zip(self.parts, self.factors, strict=True):
+            sums = lagged_sums(signal, events.starts[own], events.instruments[own], n_lags)
+            sums = sums.transpose(1, 0, 2).reshape(len(matrix), -1)
+            # LAPACK's wrapper renumbers the pivots in place, and other threads share them.
+            weights = linalg.lu_solve((matrix, pivots.copy()), sums, trans=1, check_finite=False)
+            weights = weights.reshape(n_lags, -1, signal.shape[1]).transpose(1, 0, 2).reshape(-1, size)
+            for some in np.array_split(own, 1 + len(own) * size // _GATHER_VALUES):
+                responses = events.regressors[some] @ weights
+                for start, response in zip(
+                    (events.starts[some] * signal.shape[1]).tolist(), responses, strict=True
+                ):
+                    flat[start : start + size] += response
+        signal -= self.track.filtered(predicted)
+        return self.track.centred(signal)
+
+
+def block_sums(signal: np.ndarray, events: Events, edges: np.ndarray, n_lags: int) -> np.ndarray:
+    """``C`` of each block of events, as (block x sensor, unknown)."""
+    sums = np.empty((len(edges) - 1, signal.shape[1], n_lags, events.instruments.shape[1]), signal.dtype)
+    for block, (first, stop) in zip(sums, pairwise(edges), strict=True):
+        block[:] = lagged_sums(signal, events.starts[first:stop], events.instruments[first:stop], n_lags).T
+    return sums.reshape(-1, n_lags * events.instruments.shape[1])

@@ -86,6 +86,10 @@ def space(name: str) -> xr.DataArray:
         return mx.features.stack(
             {"timing": mx.features.timing(words), "frequency": mx.features.frequency(words)}
         )
+    if name == "17 levels":  # the commonest dependency labels, and the rest as one
+        labels = mx.features.dep(words)
+        common = labels.values[:, np.argsort(-labels.values.sum(axis=0), kind="stable")[:16]]
+        return as_features(words, np.c_[common, 1 - common.sum(axis=1)])
     if name == "one-hot":
         return mx.features.pos(words)
     if name == "rare":

@@ -35,7 +35,7 @@ STEPS = np.arange(-20, 61)
 SIZE, WIDTH = 1 / 3, 0.05  # a tenth of the variance at the peak; seconds
 GAINS = np.array([1, 0.5])  # of the two sensors
 COMMON = ((0.1, 0.025, 0.8), (0.2, 0.04, -0.4), (0.4, 0.1, 0.3))  # latency, width, and size in noise SDs
-SPACES = {1: "length", 17: "one-hot", 768: "bert5"}
+SPACES = {1: "length", 17: "17 levels", 768: "bert5"}
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """What enters the lagged model of one subject and one feature space, and how much of it fits."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -80,21 +81,7 @@ class Lagged:
     kept: Allotment
     nuisance: EventFeatures | None
     nuisance_kept: Allotment
-    content: str = field(init=False)
-
-    def __post_init__(self) -> None:
-        # Subjects whose words fall on the same samples share one model, whatever their recordings' clocks say.
-        layout, overlap = self.layout(), self.overlap
-        spaces = [(one.rows.content, one.events) for one in (self.features, self.nuisance) if one]
-        kept = [list(allotment.values()) for allotment in (self.kept, self.nuisance_kept)]
-        timing = [
-            layout.starts,
-            layout.track.filters and [(at.start, taps) for at, taps in layout.track.filters],
-        ]
-        events = [self.events[name].to_numpy() for name in ("row", "kind", "recording")]
-        self.content = digest(
-            timing, events, spaces, kept, overlap.times, overlap.baseline, overlap.terms, self.stride
-        )
+    content: str
 
     def layout(self, *, drifting: bool = False) -> Layout:
         return self.overlap.layout(self.events, self.stride, drifting=drifting)
@@ -158,67 +145,95 @@ class Lagged:
         return columns / np.sqrt(columns.mean(axis=0))
 
 
-class LaggedModels:
-    """Plans one feature space's lagged model for each subject.
+class LaggedPlanner:
+    """Plans the lagged models of one call. With ``whole``, as for slopes, a model's columns are never reduced."""
 
-    With ``whole``, as for slopes, the model's columns are never reduced, and no word is guessed from a gap.
-    """
+    def __init__(self, overlaps: dict[str, Overlap], *, whole: bool = False) -> None:
+        self.overlaps, self.whole = overlaps, whole
+        # Models share these, and a large study has hundreds of models and subjects.
+        self._events, self._timing = cache(self._list_events), cache(self._place_events)
 
-    def __init__(self, model: Model, nuisance: Model | None, *, whole: bool = False) -> None:
-        self.model, self.nuisance, self.whole = model, nuisance, whole
-        self._tables: dict[str, tuple[Any, np.ndarray]] = {}
+    def plans(self, model: Model, nuisance: Model | None) -> dict[str, Lagged]:
+        """By subject."""
+        spaces = [space for space in (model, nuisance) if space]
+        untimed = (
+            max((unlisted.untimed_labels(space.words) for space in spaces), key=len) if self.overlaps else ()
+        )
+        lookups, plans = [_Lookup(space) for space in spaces], {}
+        for subject, overlap in self.overlaps.items():
+            events = self._events(subject, untimed)
+            n_constants = events["kind"].nunique()
+            wanted = sum(map(width, self._allot(model, nuisance, np.inf))) + n_constants
+            strides = range(1, overlap.coarsest + 1)
+            stride = next((n for n in strides if wanted * overlap.lags(n)[0] <= MAX_UNKNOWNS), strides[-1])
+            (timing, n_observed), n_lags = self._timing(subject, untimed, stride), overlap.lags(stride)[0]
+            supported = n_observed / _SAMPLES_PER_UNKNOWN / n_lags
+            room = int(min(MAX_UNKNOWNS / n_lags, supported)) - n_constants
+            # The nuisance is fitted again in each of four parts of the data.
+            kept = self._allot(model, nuisance, room, int(supported / 3) - n_constants)
+            own, *other = (lookup.at(events, subject) for lookup in lookups)
+            values = [(one.rows.content, one.events) for one in (own, *other)]
+            content = digest(timing, values, [list(allotment.values()) for allotment in kept])
+            plans[subject] = Lagged(
+                overlap, events, stride, own, kept[0], next(iter(other), None), kept[1], content
+            )
+        return plans
 
-    def plan(self, subject: str, overlap: Overlap) -> Lagged:
+    def _allot(
+        self, model: Model, nuisance: Model | None, room: float, nuisance_room: float = np.inf
+    ) -> tuple[Allotment, Allotment]:
+        """Share ``room`` columns out. Where they are short, the model has at least half."""
+        room, others = max(room, _LEAST_COLUMNS), nuisance.members if nuisance else {}
+        share = max(room - width(allot(others, np.inf)), np.ceil(room / 2))
+        if self.whole or model.components or len(model.members) > share:
+            count = (
+                model.n_features if self.whole else min(model.n_features, model.components or np.inf, share)
+            )
+            kept = {"": (np.arange(model.n_features), int(count))}
+        else:
+            kept = allot(model.members, share)
+        return kept, allot(others, min(room - width(kept), max(nuisance_room, _LEAST_COLUMNS)))
+
+    def _list_events(self, subject: str, untimed: tuple[str, ...]) -> pd.DataFrame:
+        overlap = self.overlaps[subject]
         events = overlap.events.assign(
             kind=np.where(overlap.events["selected"], unlisted.WORD, unlisted.UNSELECTED)
         )
-        spaces = [space for space in (self.model, self.nuisance) if space]
-        added = unlisted.from_transcript(events, max((space.words for space in spaces), key=len))
-        added = added if len(added) or self.whole else unlisted.from_gaps(events)
-        events = pd.concat([events, added]).sort_values(
-            ["recording", "onset"], kind="stable", ignore_index=True
-        )
-        events = events[_within_reach(events, overlap)]
-        n_constants = events["kind"].nunique()
-        members = self.model.members
-        if self.whole or self.model.components:
-            everything = np.arange(self.model.n_features)
-            members, kept = (
-                {"": everything},
-                {"": (everything, min(len(everything), self.model.components or np.inf))},
-            )
-        else:
-            kept = allot(members, np.inf)
-        others = self.nuisance.members if self.nuisance else {}
-        wanted = width(kept) + width(allot(others, np.inf)) + n_constants  # type: ignore[arg-type]
-        strides = range(1, overlap.coarsest + 1)
-        stride = next((n for n in strides if wanted * overlap.lags(n)[0] <= MAX_UNKNOWNS), strides[-1])
-        n_lags = overlap.lags(stride)[0]
-        supported = overlap.layout(events, stride).track.observed.sum() / _SAMPLES_PER_UNKNOWN / n_lags
-        room = max(_LEAST_COLUMNS, int(min(MAX_UNKNOWNS / n_lags, supported)) - n_constants)
-        if not self.whole and width(kept) > (
-            share := max(room - width(allot(others, np.inf)), (room + 1) // 2)
-        ):  # type: ignore[arg-type]
-            single = self.model.components or len(members) > share
-            kept = {"": (np.arange(self.model.n_features), share)} if single else allot(members, share)
-        # The nuisance is fitted again in each of four parts of the data.
-        left = min(room - width(kept), max(_LEAST_COLUMNS, int(supported / 3) - n_constants))  # type: ignore[arg-type]
-        features, *nuisance = (self._at(events, space, subject) for space in spaces)
-        return Lagged(
-            overlap, events, stride, features, kept, next(iter(nuisance), None), allot(others, left)
-        )  # type: ignore[arg-type]
+        if untimed:
+            events = pd.concat([events, unlisted.from_transcript(events, untimed)])
+        elif (
+            any(overlap.highpass) or not self.whole
+        ):  # slopes of an unfiltered signal are the plain regression
+            events = pd.concat([events, unlisted.from_gaps(events)])
+        events = events.sort_values(["recording", "onset"], kind="stable", ignore_index=True)
+        return events[_within_reach(events, overlap)]
 
-    def _at(self, events: pd.DataFrame, space: Model, subject: str) -> EventFeatures:
+    def _place_events(self, subject: str, untimed: tuple[str, ...], stride: int) -> tuple[str, int]:
+        """A digest of the events' samples, which subjects may share whatever their clocks say; and the samples seen."""
+        overlap, events = self.overlaps[subject], self._events(subject, untimed)
+        layout = overlap.layout(events, stride)
+        filters = [(samples.start, taps) for samples, taps in layout.track.filters]
+        kinds = [events[name].to_numpy() for name in ("row", "kind", "recording")]
+        timing = digest(layout.starts, filters, kinds, overlap.times, overlap.baseline, overlap.terms, stride)
+        return timing, int(layout.track.observed.sum())
+
+
+class _Lookup:
+    """Finds a space's features for a subject's events, with or without an epoch."""
+
+    def __init__(self, space: Model) -> None:
+        self.space = space
+        self._loaded: tuple[Any, np.ndarray] | None = None
+
+    def at(self, events: pd.DataFrame, subject: str) -> EventFeatures:
         """Only a word whose place is sure lends its features."""
-        own = space.rows[subject]
-        index = np.where(
-            events["kind"] <= unlisted.PLACED, space.words.get_indexer(pd.Index(events["label"])), -1
-        )
-        others = index[(index >= 0) & (events["row"] < 0)]
-        role = "model" if space is self.model else "nuisance"
-        if len(others) and self._tables.get(role, [None])[0] is not own.table:
-            self._tables[role] = own.table, own.table.load()
-        content = digest(own.content, self._tables[role][1][others] if len(others) else None)
+        own, found = self.space.rows[subject], self.space.words.get_indexer(pd.Index(events["label"]))
+        index = np.where(events["kind"] <= unlisted.PLACED, found, -1)
+        content = own.content
+        if len(others := index[(index >= 0) & (events["row"] < 0)]):
+            if self._loaded is None or self._loaded[0] is not own.table:
+                self._loaded = own.table, own.table.load()
+            content = digest(content, self._loaded[1][others])
         return EventFeatures(Rows(own.table, index[index >= 0], content), np.flatnonzero(index >= 0))
 
 

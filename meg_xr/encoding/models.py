@@ -3,6 +3,7 @@
 import numbers
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -53,13 +54,13 @@ class Model:
             self.columns.tolist() if self.n_features <= 20 else [str(self.attrs.get("kind", ""))]
         )
 
-    @property
+    @cached_property
     def members(self) -> dict[str, np.ndarray]:
         """The columns of each band, or of each space that was stacked, by its name."""
         names = [name.rpartition(":")[0] for name in self.columns]
         if self.bands is not None and len(set(zip(names, self.bands, strict=True))) > len(set(names)):
             names = [f"{name} band {band + 1}".strip() for name, band in zip(names, self.bands, strict=True)]
-        return {name: np.flatnonzero(text(names) == name) for name in dict.fromkeys(names)}
+        return dict(pd.Series(names).groupby(names, sort=False).indices)  # type: ignore[arg-type]
 
 
 def named(features: Features) -> dict[str, xr.DataArray]:

@@ -15,16 +15,18 @@ def _silences(events: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     return ends, following - ends
 
 
-def from_transcript(events: pd.DataFrame, labels: pd.Index) -> pd.DataFrame:
-    """The words that ``align_transcripts`` added, such as lw1/0020+1, spread over the gap after their anchor.
+def untimed_labels(labels: pd.Index) -> tuple[str, ...]:
+    """Those of the words that ``align_transcripts`` added, such as lw1/0020+1."""
+    return tuple(label for label in labels.tolist() if "+" in label and label.rpartition("+")[2].isdecimal())
+
+
+def from_transcript(events: pd.DataFrame, labels: tuple[str, ...]) -> pd.DataFrame:
+    """The untimed words, spread over the gap after the timed word that each is labelled by.
 
     In a long gap it is not known on which side of the pause they fell, so they are put on both.
     """
-    parts = pd.Series(labels, index=labels).str.extract(r"(?s)^(.*)\+(\d{1,6})$").dropna()
-    parts = parts[~parts.index.isin(events["label"])]
-    added = pd.DataFrame(
-        {"added": parts.index, "label": parts[0].to_numpy(), "step": parts[1].astype(int).to_numpy()}
-    )
+    parts = [(label, *label.rsplit("+", 1)) for label in sorted(set(labels) - set(events["label"].tolist()))]
+    added = pd.DataFrame(parts, columns=["added", "label", "step"], dtype=object).astype({"step": float})
     added["count"] = added.groupby("label")["step"].transform("max")
     ends, room = _silences(events)
     added = events.assign(end=ends, room=room).merge(added, on="label")

@@ -8,7 +8,7 @@ import numpy as np
 
 from meg_xr.encoding.costs import Shape
 from meg_xr.encoding.folds import story_numbers
-from meg_xr.encoding.lagged import Lagged, LaggedModels
+from meg_xr.encoding.lagged import Lagged, LaggedPlanner
 from meg_xr.encoding.models import Model, Rows
 from meg_xr.encoding.overlap import Overlap
 from meg_xr.encoding.problem import Problem
@@ -135,7 +135,7 @@ class SignFlipTest:
         seed: int,
         clustering: Clustering | None,
     ) -> None:
-        self.problem, self.overlaps, self.n_draws = problem, overlaps, n_draws
+        self.problem, self.n_draws, self._planner = problem, n_draws, LaggedPlanner(overlaps)
         self.deconvolution: dict[str, dict[str, Any]] = {}
         self.blocks, block_folds = signflip.cut_blocks(problem.folds.of_word, story_numbers(problem.words))
         if not block_folds.max():
@@ -170,7 +170,7 @@ class SignFlipTest:
         n_pairs = signflip.cross_fold_pairs(test.block_folds).shape[1]
         whitened: dict[str, Task] = {}
         units, members, totals = [], [], list[Task]()
-        planner = LaggedModels(model, nuisance)
+        plans = self._planner.plans(model, nuisance)
         for subject in problem.subjects:
             name = f"{model.name}, subject {subject.label}"
             rows, unwanted = model.rows[subject.label], nuisance.rows[subject.label] if nuisance else None
@@ -184,8 +184,7 @@ class SignFlipTest:
             width = model.n_features + (nuisance.n_features if nuisance else 0)
             shape = Shape(len(subject.words), width, 0, problem.shape[3], weightings=0)
             memory = shape.null(problem.shape[2], n_pairs, len(problem.subjects))
-            lagged = planner.plan(subject.label, self.overlaps[subject.label]) if self.overlaps else None
-            if lagged is not None:
+            if lagged := plans.get(subject.label):
                 inputs["deconvolution"] = digest(lagged.content, _DECONVOLUTION_VERSION)
                 memory = max(memory, 8 * len(blocks) * width + lagged.memory(4))
                 self.deconvolution[model.name] = lagged.describe(self.deconvolution.get(model.name))

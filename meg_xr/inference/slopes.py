@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from meg_xr.encoding.lagged import MAX_UNKNOWNS, Lagged, LaggedModels
+from meg_xr.encoding.lagged import MAX_UNKNOWNS, Lagged, LaggedPlanner
 from meg_xr.encoding.models import Model, Rows, join
 from meg_xr.encoding.overlap import Deconvolve, Layout, check_deconvolve, find_overlaps, read_epochs
 from meg_xr.encoding.problem import NO_FOLDS, make_problem
@@ -136,7 +136,8 @@ def slopes(
         unwanted = join(label, nuisance, problem.words, problem.subjects, out)
     overlaps = find_overlaps(epochs, problem, deconvolve, out)
     _check_width(model, overlaps)
-    planner, shared, work, described = LaggedModels(model, unwanted, whole=True), dict[str, Task](), [], None
+    plans = LaggedPlanner(overlaps, whole=True).plans(model, unwanted)
+    shared, work, described = dict[str, Task](), [], None
     for position, subject in enumerate(problem.subjects):
         rows, other = model.rows[subject.label], unwanted.rows[subject.label] if unwanted else None
         inputs: dict[str, Any] = {
@@ -148,8 +149,7 @@ def slopes(
             40.0 * len(subject.words) * max(SENSOR_CHUNK * n_times, unwanted.n_features if unwanted else 0)
         )
         fit = Task(_regression, rows, other, model.columns, subject.label)
-        if overlaps:
-            lagged = planner.plan(subject.label, overlaps[subject.label])
+        if lagged := plans.get(subject.label):
             inputs["deconvolution"], described = lagged.content, lagged.describe(described)
             memory = max(memory, lagged.memory(8))
             fit = Task(_over_lags, fit, lagged, other, memory=memory)

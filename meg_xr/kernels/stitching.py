@@ -32,18 +32,24 @@ class Stitcher:
         self.terms, self._n_epochs = terms, len(starts)
         cells = np.arange(len(self.samples))
         shares = (1 / self.counts[self.samples]).astype(np.float32)
-        self._mean = sparse.csr_array((shares, (self.samples, cells)), (n_samples, len(cells)))
+        self._mean = sparse.csc_array(
+            (shares, self.samples, np.r_[cells, len(cells)]), (n_samples, len(cells))
+        )
         if not any(terms):
             return
         sizes = np.array([len(starts), n_times]) * terms
         owners = np.array([cells // n_times, sizes[0] + cells % n_times])[np.array(terms)]
-        cells = np.tile(cells, len(owners))
-        self._owners = sparse.csr_array((np.ones(len(cells)), (owners.ravel(), cells)))
-        self._averaged = (self._mean @ self._owners.T).tocsr()
-        self._summed = self._averaged.multiply(self.counts[:, None]).T.tocsr()
+        firsts = np.arange(0, owners.size + 1, len(owners))
+        owned = sparse.csc_array((np.ones(owners.size), owners.T.ravel(), firsts), (sizes.sum(), len(cells)))
+        summed = sparse.csr_array(
+            (np.ones(owners.size), (np.tile(self.samples, len(owners)), owners.ravel())),
+            (n_samples, sizes.sum()),
+        )
+        averaged = sparse.diags_array(1 / self.counts.clip(1)) @ summed
+        self._owners, self._averaged = owned.astype(np.float32), averaged.astype(np.float32)
         # What the overlaps leave open, such as the level of a whole run of epochs, stays at zero.
         ridge = sparse.diags_array(np.repeat([1e-4, 1e-6 * len(starts)], sizes))
-        normal = self._owners @ self._owners.T - self._summed @ self._averaged + ridge
+        normal = owned @ owned.T - summed.T @ averaged + ridge
         self._solver = splu(normal.tocsc(), permc_spec="COLAMD", diag_pivot_thresh=0)
 
     def __call__(self, epochs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -55,14 +61,16 @@ class Stitcher:
         signal = self._mean @ cells
         if not any(self.terms):
             return signal, np.zeros((0, epochs.shape[2]))
-        terms = self._solver.solve(self._owners @ (cells - signal[self.samples]))
+        differences = signal.take(self.samples, axis=0)
+        np.subtract(cells, differences, out=differences)
+        terms = self._solver.solve((self._owners @ differences).astype(float)).astype(np.float32)
         signal -= self._averaged @ terms
         return signal, terms
 
     def misfit(self, epochs: np.ndarray) -> float:
         """The variance between the copies of a sample, once the terms are taken out."""
         signal, terms = self(epochs)
-        left = epochs.reshape(-1, epochs.shape[2]) - signal[self.samples]
+        left = epochs.reshape(-1, epochs.shape[2]) - signal.take(self.samples, axis=0)
         if any(self.terms):
             left = left - self._owners.T @ terms
         freedom = len(self.samples) - np.count_nonzero(self.counts)
@@ -75,11 +83,15 @@ def needed_terms(epochs: np.ndarray, starts: np.ndarray, n_samples: int) -> Term
     plain = Stitcher(starts, n_times, n_samples, Terms())
     if len(plain.samples) - np.count_nonzero(plain.counts) < _FEWEST_SHARED:
         return Terms()
+    # Two mixtures stand for all the sensors, since the model holds for any sum of them.
+    spread = epochs[:: 1 + len(epochs) // 500].std(axis=(0, 1), dtype=float)
+    mixing = np.random.default_rng(0).normal(size=(len(spread), 2)) / np.where(spread > 0, spread, 1)[:, None]
+    epochs = (epochs.reshape(-1, len(spread)) @ mixing.astype(np.float32)).reshape(len(epochs), n_times, 2)
     centred = epochs - epochs.mean(axis=0)
     centred -= centred.mean(axis=1, keepdims=True)
     variance = float(np.square(centred, dtype=float).mean())
     misfits = [plain.misfit(epochs)]
-    if misfits[0] <= 1e-9 * variance:
+    if misfits[0] <= 1e-9 * variance + 1e-12 * float(np.abs(epochs).max()) ** 2:
         return Terms()
     misfits += [
         Stitcher(starts, n_times, n_samples, Terms(levels, True)).misfit(epochs) for levels in (False, True)

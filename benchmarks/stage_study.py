@@ -13,10 +13,10 @@ from benchmarks.timing import Row, measure
 
 
 def paper_study(bids: Path, out: Path, subjects: list[str]) -> Path:
-    """pipelines/paper.yaml with other paths and subjects. spaCy's vectors stand in for GloVe."""
+    """pipelines/paper.yaml with other paths and subjects. Random vectors of GloVe's width stand in for it."""
     study: dict[Any, Any] = yaml.safe_load((ROOT / "pipelines" / "paper.yaml").read_text())
     study["data"] |= {"bids": str(bids), "subjects": subjects}
-    study["models"]["glove"]["vectors"] = "en_core_web_md"
+    study["models"]["glove"] = {"kind": "random", "dimensions": 300}
     return write_study(out.with_suffix(".yaml"), **study | {"out": str(out)})
 
 

@@ -2,10 +2,11 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,14 @@ _FLOOR = 1e-10  # -100 dB of full scale, so that silence stays finite
 _FRAME = 0.032  # seconds
 _MAX_SECONDS = 60.0
 _FMAX = 8000.0
+
+
+class AudioPlan(NamedTuple):
+    files: dict[Path, list[int]]
+    onsets: np.ndarray  # seconds into each word's file
+    bounds: np.ndarray  # (word, edge): seconds after onset
+    suffixes: list[str]  # for each interval's names
+    rate: float  # the lowest of the files'
 
 
 def audio(
@@ -37,37 +46,61 @@ def audio(
     ``root`` may instead be the one audio file, which ``onset`` then indexes if there is no ``start``.
     ``edges`` such as (0, 0.1, 0.2) measures those intervals after onset in place of the word's duration.
     """
-    import soundfile
+    files, onsets, bounds, suffixes, rate = plan_audio(
+        words, root, n_mels=n_mels, edges=edges, sound=sound, start=start
+    )
+    power = np.full((len(words), len(suffixes), 1 + n_mels), np.nan)
+    # The same bands for every file.
+    mels = np.linspace(0, 2595 * np.log10(1 + min(_FMAX, rate / 2) / 700), n_mels + 2)
+    corners = 700 * (10 ** (mels / 2595) - 1)
+    for path, rows in files.items():
+        with _opened(path) as file:
+            for row in rows:
+                samples = np.round((onsets[row] + bounds[row]) * file.samplerate).astype(int)
+                power[row] = [_power(file, *pair, corners) for pair in pairwise(samples)]
+    names = [f"{name}{end}" for end in suffixes for name in ["loudness", *(f"mel{n}" for n in range(n_mels))]]
+    decibels = 10 * np.log10(power.reshape(len(words), -1) + _FLOOR)
+    return as_features(words, fill_untimed(words, decibels, "The audio"), names, kind="audio")
 
+
+def plan_audio(
+    words: pd.DataFrame,
+    root: str | os.PathLike[str],
+    *,
+    n_mels: int,
+    edges: Sequence[float] | None,
+    sound: str,
+    start: str,
+) -> AudioPlan:
+    """What `audio` will measure. Refuses what it would, from the files' headers."""
     check_count("n_mels", n_mels, 0, 64)
     files = audio_files(words, root, sound=sound)
     onsets = numbers(words, "onset" if start not in words and Path(root).expanduser().is_file() else start)
     bounds, suffixes = _intervals(words, edges)
-    power = np.full((len(words), len(suffixes), 1 + n_mels), np.nan)
-    rates = {}
+    rates = []
+    for path, rows in files.items():
+        with _opened(path) as file:
+            rates.append(file.samplerate)
+            seconds = file.frames / file.samplerate
+        for row in [row for row in rows if not 0 <= onsets[row] < seconds][:1]:
+            raise InputError(
+                f"The word {words.index[row]} starts at {onsets[row]:g} s, outside {path} "
+                f"({seconds:g} s). Give seconds from that file's start."
+            )
+    return AudioPlan(files, onsets, bounds, suffixes, min(rates))
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    import soundfile
+
     try:
-        for path in files:
-            rates[path] = soundfile.info(path).samplerate
-        # The same bands for every file.
-        mels = np.linspace(0, 2595 * np.log10(1 + min(_FMAX, min(rates.values()) / 2) / 700), n_mels + 2)
-        corners = 700 * (10 ** (mels / 2595) - 1)
-        for path, rows in files.items():
-            with soundfile.SoundFile(path) as file:
-                for row in rows:
-                    if not 0 <= onsets[row] < file.frames / file.samplerate:
-                        raise InputError(
-                            f"The word {words.index[row]} starts at {onsets[row]:g} s, outside {path} "
-                            f"({file.frames / file.samplerate:g} s). Give seconds from that file's start."
-                        )
-                    samples = np.round((onsets[row] + bounds[row]) * file.samplerate).astype(int)
-                    power[row] = [_power(file, *pair, corners) for pair in pairwise(samples)]
+        with soundfile.SoundFile(path) as file:
+            yield file
     except soundfile.SoundFileError as error:
         raise InputError(
             f"{path} cannot be read as audio ({error}). Fetch it, or convert it to WAV."
         ) from error
-    names = [f"{name}{end}" for end in suffixes for name in ["loudness", *(f"mel{n}" for n in range(n_mels))]]
-    decibels = 10 * np.log10(power.reshape(len(words), -1) + _FLOOR)
-    return as_features(words, fill_untimed(words, decibels, "The audio"), names, kind="audio")
 
 
 def audio_files(

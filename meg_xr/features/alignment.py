@@ -8,16 +8,16 @@ from itertools import islice
 import numpy as np
 import regex
 
-from meg_xr.features.prose import ABBREVIATION
+from meg_xr.features.spelling import ABBREVIATION, UNSPACED
 
 # Below this share of words found, the text is taken to be another one.
 MIN_ALIGNED = 0.9
 
 # Sources disagree on where words end ("It s", "far-fetched"), so runs of letters are compared instead.
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
-_RUN = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]+"
-_ATOM = regex.compile(rf"[{_UNSPACED}]|{_RUN}", regex.V1)
-_WHOLE = regex.compile(rf"[{_UNSPACED}]|{_RUN}(?:['’]{_RUN})*", regex.V1)
+_RUN = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED}]]+"
+_CHARACTER = rf"[[{UNSPACED}]--\p{{P}}]\p{{M}}*"
+_ATOM = regex.compile(rf"{_CHARACTER}|{_RUN}", regex.V1)
+_WHOLE = regex.compile(rf"{_CHARACTER}|{_RUN}(?:['’]{_RUN})*", regex.V1)
 WORD = regex.compile(rf"{ABBREVIATION}|\d+(?:[.,]\d+)+|{_WHOLE.pattern}", regex.V1)
 
 # Matching is quadratic, so a longer stretch with no three words in common is left unmatched.

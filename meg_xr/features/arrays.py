@@ -16,7 +16,7 @@ def as_features(
     words: pd.DataFrame, values: Any, names: Iterable[Any] | None = None, **attrs: Any
 ) -> xr.DataArray:
     """Label ``values``, which has a row per row of ``words``."""
-    values = np.asarray(values, dtype=np.float32).reshape(len(words), -1)
+    values = _compact(np.asarray(values).reshape(len(words), -1))
     coords = {
         "word": words.index.to_numpy(),
         "feature": schema.text(range(values.shape[1]) if names is None else names),
@@ -24,6 +24,22 @@ def as_features(
         "story": ("word", schema.text(words["story"])),
     }
     return xr.DataArray(values, dims=("word", "feature"), coords=coords, attrs=attrs)
+
+
+def _compact(values: np.ndarray) -> np.ndarray:
+    """As float32, unless that blurs a column's steps from word to word, as it does a clock's in Unix time."""
+    rounded = values.astype(np.float32, copy=False)
+    if np.can_cast(values.dtype, np.float32):
+        return rounded
+    exact = values.astype(np.float64, copy=False)
+    steps, errors = (np.abs(np.diff(array, axis=0)) for array in (exact, exact - rounded))
+    blurred = (errors > 1e-3 * steps).sum(axis=0) > 0.25 * (steps > 0).sum(axis=0)
+    return exact if blurred.any() else rounded
+
+
+def float_type(features: xr.DataArray) -> np.dtype:
+    """The smaller of float32 and float64 that holds these values."""
+    return np.result_type(features.dtype, np.float32)
 
 
 def one_hot(words: pd.DataFrame, labels: Sequence[str], **attrs: Any) -> xr.DataArray:
@@ -83,6 +99,11 @@ def check_count(name: str, value: Any, low: int, high: int, reason: str = "") ->
     """Refuse anything but a whole number in this range."""
     if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
         raise InputError(f"{name} must be a whole number from {low} to {high}{reason}, not {value!r}.")
+
+
+def check_seed(seed: Any) -> None:
+    """Refuse a seed that NumPy and torch do not both take."""
+    check_count("seed", seed, 0, 2**63 - 1)
 
 
 def check_choice(name: str, value: Any, choices: Sequence[str]) -> None:

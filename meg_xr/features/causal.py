@@ -1,7 +1,7 @@
 """Word surprisal from a causal language model."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,13 +9,18 @@ import xarray as xr
 
 from meg_xr.errors import InputError
 from meg_xr.features.arrays import as_features, check_choice, story_rows
-from meg_xr.features.hub import Model, fetch_model, read_shape
+from meg_xr.features.hub import Model, describe_model, fetch_model, read_shape
 from meg_xr.features.loading import load_network, load_tokenizer
 from meg_xr.features.prose import Prose, require_sentences
 from meg_xr.features.tokens import Tokens, batches, tokenize
 
 # A pass holds a score per token and vocabulary entry, so this bounds memory.
 _PASS_TOKENS = 1024
+
+
+class _Pass(NamedTuple):
+    ids: np.ndarray
+    bits: np.ndarray  # a view that takes the surprisal of this many of its last tokens
 
 
 def surprisal(
@@ -31,43 +36,56 @@ def surprisal(
     """-log2 of each word's probability given the "story" or the "sentence" so far, summed over its tokens.
 
     ``sentence`` names the column that numbers sentences. A text longer than the model's window (1,024 tokens
-    at most) is read in windows that overlap by half.
+    at most) is read in windows that overlap by half. Words share a token that spans them by its characters.
     """
     prose = Prose(words)
-    check_choice("context", context, ("story", "sentence"))
-    if context == "story":
-        texts = list(story_rows(words["story"]).values())
-    else:
-        texts = require_sentences(words, sentence, "context='sentence'")
     folder = fetch_model(model, revision=revision)
-    shape = read_shape(folder)
-    if not shape.causal:
+    texts = surprisal_texts(words, model, context=context, sentence=sentence, revision=revision)
+    network = load_network(folder, device=device, precision=precision, head=True)
+    tokenized = list(tokenize(load_tokenizer(folder), prose, texts, causal=True, running=False))
+    size = min(read_shape(folder).positions, _PASS_TOKENS)
+    token_bits = [np.full(tokens.spans[-1, 1], np.nan) for tokens in tokenized]
+    passes = [piece for pair in zip(tokenized, token_bits, strict=True) for piece in _passes(*pair, size)]
+    for batch in batches((len(piece.ids) for piece in passes), _PASS_TOKENS):
+        scores = _token_bits(network, np.stack([passes[number].ids for number in batch]))
+        for number, row in zip(batch, scores, strict=True):
+            passes[number].bits[:] = row[-len(passes[number].bits) :]
+    bits = np.empty(len(words))
+    for rows, tokens, scored in zip(texts, tokenized, token_bits, strict=True):
+        word, token, share = tokens.shares()
+        bits[rows] = np.bincount(word, share * scored[token])
+    if not tokenized[0].opening:  # with no start token, nothing predicts a text's first word
+        if np.isnan(bits).all():
+            raise InputError(f"'{model}' has no start token, so it cannot score words that have no context.")
+        bits[np.isnan(bits)] = np.nanmean(bits)
+    about = describe_model(model, revision, precision)
+    return as_features(
+        words, bits, ["surprisal"], kind="surprisal", **about, context=context, lower_cased=prose.lower_cased
+    )
+
+
+def surprisal_texts(
+    words: pd.DataFrame, model: Model, *, context: str, sentence: str | None, revision: str | None = None
+) -> list[np.ndarray]:
+    """The rows of each text that the model reads. Refuses what `surprisal` would, without loading it."""
+    check_choice("context", context, ("story", "sentence"))
+    if not read_shape(fetch_model(model, revision=revision)).causal:
         raise InputError(
             f"Surprisal needs a causal model such as 'openai-community/gpt2'; '{model}' is not one."
         )
-    network = load_network(folder, device=device, precision=precision, head=True)
-    tokenized = tokenize(load_tokenizer(folder, prefix_space=False), map(prose.passage, texts))
-    size = min(shape.positions, _PASS_TOKENS)
-    passes = [
-        piece for rows, tokens in zip(texts, tokenized, strict=True) for piece in _passes(tokens, rows, size)
-    ]
-    bits = np.zeros(len(words))
-    for batch in batches((len(piece.ids) for piece in passes), _PASS_TOKENS):
-        ids, rows = np.stack([passes[number] for number in batch], axis=1)
-        scored = rows[:, 1:] >= 0
-        np.add.at(bits, rows[:, 1:][scored], _token_bits(network, ids)[scored])
-    return as_features(words, bits, ["surprisal"], kind="surprisal", language_model=str(model))
+    if context == "story":
+        return list(story_rows(words["story"]).values())
+    return require_sentences(words, sentence, "context='sentence'")
 
 
-def _passes(tokens: Tokens, rows: np.ndarray, size: int) -> Iterator[Tokens]:
-    """Overlapping pieces whose owners are table rows, with each token owned in one piece only."""
-    owners = np.where(tokens.owners >= 0, rows[tokens.owners], -1)
-    start = done = 0
-    while done < len(owners):
-        fresh = owners[start : start + size].copy()
-        fresh[: done - start] = -1
-        yield Tokens(tokens.ids[start : start + size], fresh)
-        start, done = start + size // 2, start + size
+def _passes(tokens: Tokens, bits: np.ndarray, size: int) -> Iterator[_Pass]:
+    """Pieces that overlap by half, each after the start token. Together they fill ``bits`` once."""
+    opening = tokens.ids[: tokens.opening]
+    start, done, room = len(opening), max(len(opening), 1), size - len(opening)
+    while done < len(bits):
+        stop = min(start + room, len(bits))
+        yield _Pass(np.r_[opening, tokens.ids[start:stop]], bits[done:stop])
+        start, done = start + max(room // 2, 1), stop
 
 
 def _token_bits(network: Any, ids: np.ndarray) -> np.ndarray:

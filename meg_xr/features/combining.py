@@ -1,5 +1,6 @@
 """Put feature spaces side by side, and take them from neighbouring words."""
 
+import json
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -7,7 +8,7 @@ import xarray as xr
 
 from meg_xr import schema
 from meg_xr.errors import InputError
-from meg_xr.features.arrays import check_count, check_features, on_words, story_rows
+from meg_xr.features.arrays import check_count, check_features, float_type, on_words, story_rows
 
 MAX_OFFSET = 100
 
@@ -36,15 +37,27 @@ def joint(spaces: Mapping[str, xr.DataArray]) -> xr.DataArray:
             bands += [f"{name}:{band}" for band in space["band"].values]
         else:
             bands += [name] * space.sizes["feature"]
-        parts.append(space.reset_coords(drop=True).drop_vars("feature", errors="ignore").astype(np.float32))
+        plain = space.reset_coords(drop=True).drop_vars("feature", errors="ignore")
+        parts.append(plain.astype(float_type(space)))
     try:
         aligned = _aligned(parts)
     except ValueError as error:
         raise InputError(f"The features {list(spaces)} differ in their subjects. Select the same.") from error
     together = xr.concat(aligned, "feature").transpose("word", "feature", ...)
-    together.attrs = {"kind": "joint"}
+    together.attrs = {"kind": "joint", "parts": _described(spaces)}
     columns = {"feature": schema.text(names), "band": ("feature", schema.text(bands))}
     return together.assign_coords({**coords, **columns})
+
+
+def _described(spaces: Mapping[str, xr.DataArray]) -> str:
+    """The attributes of each space that is not itself made of parts, as JSON, which every format can hold."""
+    described: dict[str, object] = {}
+    for name, space in spaces.items():
+        if "parts" in space.attrs:
+            described |= {f"{name}:{part}": attrs for part, attrs in json.loads(space.attrs["parts"]).items()}
+        else:
+            described[str(name)] = space.attrs
+    return json.dumps(described, default=str)
 
 
 def _aligned(parts: list[xr.DataArray]) -> tuple[xr.DataArray, ...]:
@@ -65,7 +78,7 @@ def neighbours(features: xr.DataArray, offsets: Sequence[int] = (-1, 1)) -> xr.D
     spaces = {}
     for offset in offsets:
         check_count("An offset", offset, -MAX_OFFSET, MAX_OFFSET)
-        moved = np.broadcast_to(values.mean(axis=0), values.shape).astype(np.float32)
+        moved = np.full(values.shape, values.mean(axis=0, dtype=np.float64), dtype=float_type(features))
         for rows in story_rows(features["story"]).values():
             source = np.arange(len(rows)) + offset
             inside = (source >= 0) & (source < len(rows))

@@ -11,6 +11,8 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from meg_xr.errors import InputError
+
 # Families whose layers are BERT's, module for module.
 _BERT_LAYERS = ("bert", "roberta", "xlm-roberta", "camembert")
 
@@ -27,7 +29,7 @@ class Reader:
     def __init__(self, network: Any, layers: Collection[int]) -> None:
         self.network, self.layers, self.top = network, set(layers), max(layers)
         self.scratch = torch.empty(0, dtype=network.dtype, device=network.device)
-        config = network.config
+        config = network.config.get_text_config()
         self.bert = config.model_type in _BERT_LAYERS and not config.is_decoder
         stacks = [
             module
@@ -37,6 +39,7 @@ class Reader:
         if len(stacks) == 1:
             # Other families keep one block more, because some normalise the output of their last.
             del stacks[0][self.top + (not self.bert) :]
+            del (vars(config).get("layer_types") or [])[len(stacks[0]) :]
 
     @torch.inference_mode()
     def __call__(self, ids: np.ndarray, wanted: np.ndarray) -> dict[int, np.ndarray]:
@@ -46,7 +49,14 @@ class Reader:
             states = self._bert_states(tokens, rows)
         else:
             hidden = self.network(input_ids=tokens, output_hidden_states=True).hidden_states
-            states = {layer: hidden[layer].flatten(0, 1)[rows] for layer in self.layers}
+            if any(hidden[layer].ndim != 3 for layer in self.layers):
+                raise InputError(
+                    f"The model in {self.network.name_or_path} keeps several states per token. Choose another."
+                )
+            # Some models pad the sequence themselves.
+            states = {
+                layer: hidden[layer][rows // ids.shape[1], rows % ids.shape[1]] for layer in self.layers
+            }
         return {layer: states[layer].float().cpu().numpy() for layer in self.layers}
 
     def _bert_states(self, tokens: torch.Tensor, rows: torch.Tensor) -> dict[int, torch.Tensor]:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +16,17 @@ Model = str | os.PathLike[str]
 # Neither pickled weights nor code.
 _FILES = ("*.json", "*.txt", "*.model", "*.codes", "model*.safetensors")
 _VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")
+
+# The keys that transformers' configurations use. Its AutoConfig would import torch, and double `check`'s time.
+_LAYERS = "num_hidden_layers n_layer n_layers num_layers decoder_layers num_transformer_layers num_blocks"
+_WIDTH = "hidden_size n_embd d_model dim emb_dim model_dim"
+_POSITIONS = "max_position_embeddings n_positions max_seq_len context_length"
+_UNBOUNDED = 1_000_000  # for models with relative positions, or none
+_COUNTS_FROM_PADDING = re.compile("roberta|camembert|mpnet|longformer|data2vec-text|xmod|ibert|luke|esm")
+_GENERATES = re.compile(
+    r"CausalLM$|LMHeadModel$|ConditionalGeneration$|^(GPT|OPT|Bloom|Llama|Mistral)\w*Model$"
+)
+_ENCODER = re.compile("bert(?!-decoder)|electra|ernie$|roformer|big_bird|data2vec-text|xmod|xlnet|^xlm$")
 
 
 class Shape(NamedTuple):
@@ -47,36 +59,44 @@ def model_revision(model: Model) -> str:
     if not Path(model).expanduser().is_dir():
         return folder.name
     total = xxhash.xxh3_128()
-    for path in sorted(path for pattern in _FILES for path in folder.glob(pattern)):
+    for path in sorted({*(path for pattern in _FILES for path in folder.glob(pattern)), *_weights(folder)}):
         with path.open("rb") as file:
             total.update(path.name.encode() + hashlib.file_digest(file, xxhash.xxh3_128).digest())  # type: ignore[arg-type]
     return total.hexdigest()
 
 
+def describe_model(model: Model, revision: str | None, precision: str) -> dict[str, Any]:
+    """The attributes that name a model in its features. A hub's branch or tag is given as its commit."""
+    is_local = Path(model).expanduser().is_dir()
+    exact = (revision or model_revision(model)) if is_local else fetch_model(model, revision=revision).name
+    return {"language_model": str(model), "revision": exact, "precision": precision}
+
+
 def read_shape(folder: Path) -> Shape:
     """What the model's configuration says about its size."""
     config = _read_json(folder / "config.json")
+    family, heads = config.get("model_type", ""), config.get("architectures") or []
+    generates = any(_GENERATES.search(head) for head in heads)
+    # A model that also takes images keeps its language model's settings apart.
+    sizes = config.get("text_config", config) if generates else config
 
-    def first(*names: str) -> Any:
-        return next((config[name] for name in names if config.get(name, None)), None)
+    def first(names: str) -> int:
+        return next(
+            (sizes[name] for name in names.split() if isinstance(sizes.get(name), int) and sizes[name] > 0), 0
+        )
 
-    layers, width = (
-        first("num_hidden_layers", "n_layer", "n_layers"),
-        first("hidden_size", "n_embd", "dim", "emb_dim"),
-    )
+    layers, width = first(_LAYERS), first(_WIDTH)
     if not layers or not width or config.get("is_encoder_decoder"):
         raise InputError(
-            f"{folder / 'config.json'} describes a {config.get('model_type')!r} model, which is not a text "
+            f"{folder / 'config.json'} describes a {family!r} model, which is not a text "
             "encoder or a causal language model. Choose one like BERT, RoBERTa or GPT-2."
         )
-    positions = first("max_position_embeddings", "n_positions") or 2048
-    if "roberta" in config.get("model_type", "") or config.get("model_type") in ("camembert", "mpnet"):
-        positions -= 2  # their numbering starts after the padding token's
-    heads = config.get("architectures") or []
-    causal = any(
-        head.endswith(("CausalLM", "GPT2LMHeadModel", "GPT2Model", "GPTLMHeadModel")) for head in heads
-    )
-    return Shape(layers, width, positions, causal or bool(config.get("is_decoder")))
+    positions = first(_POSITIONS) or _UNBOUNDED
+    if _COUNTS_FROM_PADDING.search(family):
+        positions -= 2
+    # An encoder still reads both ways when it is saved with a next-token head.
+    causal = config.get("is_decoder") or config.get("causal") or (generates and not _ENCODER.search(family))
+    return Shape(layers, width, positions, bool(causal))
 
 
 def _from_hub(name: str, revision: str | None) -> Path:
@@ -101,11 +121,7 @@ def _lack(folder: Path) -> str:
     """What a usable model has and this folder does not."""
     if not (folder / "config.json").is_file():
         return "config.json. Give the folder that save_pretrained wrote"
-    index = folder / "model.safetensors.index.json"
-    weights = (
-        set(_read_json(index).get("weight_map", {}).values()) if index.is_file() else {"model.safetensors"}
-    )
-    if not all((folder / name).is_file() for name in weights):
+    if not all(path.is_file() for path in _weights(folder)):
         return (
             "complete safetensors weights, and pickled weights can run code. If you trust the model, "
             "load it with transformers and write it to a folder with save_pretrained"
@@ -113,6 +129,12 @@ def _lack(folder: Path) -> str:
     if not any(any(folder.glob(pattern)) for pattern in _VOCABULARIES):
         return "tokenizer. Write it to the same folder with the tokenizer's save_pretrained"
     return ""
+
+
+def _weights(folder: Path) -> set[Path]:
+    index = folder / "model.safetensors.index.json"
+    names = _read_json(index).get("weight_map", {}).values() if index.is_file() else ["model.safetensors"]
+    return {folder / name for name in names}
 
 
 def _read_json(path: Path) -> dict[str, Any]:

@@ -14,13 +14,10 @@ _LOADING = threading.Lock()
 _SAFE = {"local_files_only": True, "trust_remote_code": False}
 
 
-def load_tokenizer(folder: Path, *, prefix_space: bool) -> Any:
+def load_tokenizer(folder: Path) -> Any:
     """A tokenizer that reports offsets, and reads a literal "[SEP]" as text."""
     with _loading(folder) as transformers:
-        options = {"add_prefix_space": True} if prefix_space else {}
-        tokenizer = transformers.AutoTokenizer.from_pretrained(
-            folder, split_special_tokens=True, **options, **_SAFE
-        )
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, split_special_tokens=True, **_SAFE)
     if not tokenizer.is_fast:
         raise InputError(
             f"The tokenizer in {folder} cannot report offsets. Choose a model with a tokenizer.json."
@@ -54,7 +51,7 @@ def load_network(
                 torch.default_generator.manual_seed(untrained_seed)
                 config = transformers.AutoConfig.from_pretrained(folder, **_SAFE)
                 network = auto.from_config(config, dtype=torch.float32).to(getattr(torch, precision))
-    network.config.use_cache = False
+    network.config.get_text_config().use_cache = False
     return network.requires_grad_(False).eval().to(device)
 
 

@@ -1,6 +1,5 @@
 """A word table read as running text: written forms, what lies between them, and sentences."""
 
-import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -9,11 +8,10 @@ import pandas as pd
 
 from meg_xr.errors import InputError
 from meg_xr.features.arrays import story_rows
+from meg_xr.features.spelling import Story, bare, ends_sentence, in_capitals, is_unspaced
 from meg_xr.schema import check_words
 
 SENTENCE_COLUMNS = ("sentence", "sentence_id", "sequence_id", "sent_nr")
-ABBREVIATION = r"(?:Mrs?|Ms|Dr|St|Prof|Mme|Mlle)\.|(?:[A-Za-z]\.){2,}"
-_STOP = re.compile(r"[.!?…。！？]\W*$")
 
 
 class Passage(NamedTuple):
@@ -22,17 +20,49 @@ class Passage(NamedTuple):
     stops: np.ndarray
 
 
+def _is_transcribed(words: pd.DataFrame) -> bool:
+    return "written" in words and "separator" in words
+
+
+def given_words(words: pd.DataFrame) -> list[str]:
+    """Each word as the transcript spells it, or else as the table does."""
+    check_words(words)
+    for label in words.index[words["text"].isna() | (words["text"].astype(str).str.strip() == "")][:1]:
+        raise InputError(f"The word {label} has no text. Fill it in or drop its row.")
+    return [str(word).strip() for word in words["written" if _is_transcribed(words) else "text"]]
+
+
+def bare_words(words: pd.DataFrame) -> list[str]:
+    """The given words without the punctuation around them."""
+    return [bare(word) for word in given_words(words)]
+
+
 class Prose:
-    """The words as they are written, each with the spaces and punctuation that follow it."""
+    """The words as print has them, each with the spaces and punctuation that follow it.
+
+    ``spaced`` says which words a space precedes, and ``lower_cased`` counts those taken out of capitals.
+    """
 
     def __init__(self, words: pd.DataFrame) -> None:
-        check_words(words)
-        for label in words.index[words["text"].isna() | (words["text"].astype(str).str.strip() == "")][:1]:
-            raise InputError(f"The word {label} has no text. Fill it in or drop its row.")
-        self.labels = words.index
-        self.transcribed = "written" in words and "separator" in words
-        self.written = [str(word).strip() for word in words["written" if self.transcribed else "text"]]
+        given = given_words(words)
+        self.labels, self.transcribed = words.index, _is_transcribed(words)
+        self.written = list(given)
         self.separators = list(words["separator"].fillna("")) if self.transcribed else [" "] * len(words)
+        self.spaced, self.lower_cased = [True] * len(words), 0
+        all_capitals = in_capitals(given)
+        for rows in story_rows(words["story"]).values():
+            story = Story([given[row] for row in rows], [self.separators[row] for row in rows])
+            # Among ordinary stories, one of a word or two may be just an acronym.
+            if in_capitals(story.written) and (all_capitals or len(rows) > 2):
+                story.lower()
+                self.lower_cased += sum(
+                    word != given[row] for word, row in zip(story.written, rows, strict=True)
+                )
+            story.join(transcribed=self.transcribed)
+            spaced = not is_unspaced(story.written[0])
+            for row, word, after in zip(rows, story.written, story.separators, strict=True):
+                self.written[row], self.separators[row], self.spaced[row] = word, after, spaced
+                spaced = after.endswith(" ")
 
     def passage(self, rows: Iterable[int], *, closed: bool = False) -> Passage:
         """The text of these rows. Unless ``closed`` it ends with the last word, so nothing upcoming leaks."""
@@ -43,12 +73,7 @@ class Prose:
 
     def ends_sentence(self) -> np.ndarray:
         """Which words are followed by a full stop or its like."""
-        return np.array(
-            [
-                bool(_STOP.search(after) or (_STOP.search(word) and not re.fullmatch(ABBREVIATION, word)))
-                for word, after in zip(self.written, self.separators, strict=True)
-            ]
-        )
+        return np.array(list(map(ends_sentence, self.written, self.separators)))
 
 
 def sentence_rows(words: pd.DataFrame, column: str | None = None) -> list[np.ndarray] | None:

@@ -11,12 +11,12 @@ import xarray as xr
 
 from meg_xr.errors import InputError
 from meg_xr.features.arrays import as_features, check_count, held_out_parts, one_hot, story_rows
+from meg_xr.features.languages import check_language
 from meg_xr.features.lexical import frequency, length
-from meg_xr.features.prose import Prose, sentence_rows
+from meg_xr.features.pipelines import PIPELINE, Pipeline, find_pipeline
+from meg_xr.features.prose import Prose, bare_words, sentence_rows
 from meg_xr.features.transcripts import Texts
 from meg_xr.features.trees import constituent_counts
-
-PIPELINE = "en_core_web_sm"
 
 # Text without marked sentences is parsed in pieces of this many words, to bound the parser's memory.
 _PIECE = 5000
@@ -33,12 +33,14 @@ class _Word(NamedTuple):
 
 def pos(words: pd.DataFrame, *, pipeline: str = PIPELINE, sentence: str | None = None) -> xr.DataArray:
     """One-hot universal part of speech. ``sentence`` names the column that numbers sentences."""
-    return one_hot(words, [word.pos for word in _parse(words, pipeline, sentence)], kind="pos")
+    parsed, about = _parse(words, pipeline, sentence)
+    return one_hot(words, [word.pos for word in parsed], kind="pos", **about)
 
 
 def dep(words: pd.DataFrame, *, pipeline: str = PIPELINE, sentence: str | None = None) -> xr.DataArray:
     """One-hot dependency label."""
-    return one_hot(words, [word.dep for word in _parse(words, pipeline, sentence)], kind="dep")
+    parsed, about = _parse(words, pipeline, sentence)
+    return one_hot(words, [word.dep for word in parsed], kind="dep", **about)
 
 
 def node_count(
@@ -50,8 +52,8 @@ def node_count(
     """
     if trees is not None:
         return as_features(words, constituent_counts(words, trees), ["node_count"], kind="node_count")
-    counts = [word.nodes for word in _parse(words, pipeline, sentence)]
-    return as_features(words, counts, ["node_count"], kind="node_count")
+    parsed, about = _parse(words, pipeline, sentence)
+    return as_features(words, [word.nodes for word in parsed], ["node_count"], kind="node_count", **about)
 
 
 def complexity(
@@ -65,7 +67,8 @@ def complexity(
     """Node count, length and frequency: the complexity metrics of Oota et al. (2023)."""
     nodes = node_count(words, trees=trees, pipeline=pipeline, sentence=sentence)
     values = np.hstack([nodes, length(words), frequency(words, language=language)])
-    return as_features(words, values, ["node_count", "length", "frequency"], kind="complexity")
+    about = nodes.attrs | {"kind": "complexity", "language": language}
+    return as_features(words, values, ["node_count", "length", "frequency"], **about)
 
 
 def syntactic_surprisal(
@@ -76,8 +79,8 @@ def syntactic_surprisal(
     The model is a Witten-Bell interpolated n-gram, counted on the other stories (for a single story, on the
     other four of five contiguous parts). Histories start afresh with each sentence.
     """
-    check_count("order", order, 1, 10)
-    parsed = _parse(words, pipeline, sentence)
+    check_order(order)
+    parsed, about = _parse(words, pipeline, sentence)
     grams: dict[int, tuple[str, ...]] = {}
     for rows in story_rows(words["story"]).values():
         gram: tuple[str, ...] = ()
@@ -90,7 +93,14 @@ def syntactic_surprisal(
     for rows in held_out_parts(words["story"]):
         held = [grams[row] for row in rows]
         bits[rows] = -np.log2(_witten_bell(total - Counter(held), held, n_tags))
-    return as_features(words, bits, ["syntactic_surprisal"], kind="syntactic_surprisal")
+    return as_features(
+        words, bits, ["syntactic_surprisal"], kind="syntactic_surprisal", order=int(order), **about
+    )
+
+
+def check_order(order: int) -> None:
+    """Refuse an n-gram that `syntactic_surprisal` does not count."""
+    check_count("order", order, 1, 10)
 
 
 def _witten_bell(train: Counter[tuple[str, ...]], grams: list[tuple[str, ...]], n_tags: int) -> np.ndarray:
@@ -111,41 +121,41 @@ def _witten_bell(train: Counter[tuple[str, ...]], grams: list[tuple[str, ...]], 
     return probability
 
 
-def load_pipeline(name: str, **options: Any) -> Any:
-    """A spaCy pipeline by package name or folder."""
-    import spacy
+def plan_parse(
+    words: pd.DataFrame, pipeline: str, sentence: str | None
+) -> tuple[Pipeline, list[np.ndarray] | None]:
+    """The pipeline and the marked sentences. Refuses what a parse would, without importing spaCy."""
+    sentences, found = sentence_rows(words, sentence), find_pipeline(str(pipeline))
+    if "parser" not in found.components:
+        raise InputError(f"The spaCy pipeline '{pipeline}' has no parser. Use one such as '{PIPELINE}'.")
+    advice = "Give a pipeline for their language as pipeline=."
+    check_language(bare_words(words), found.language, f"The spaCy pipeline '{pipeline}'", advice)
+    return found, sentences
 
-    try:
-        return spacy.load(name, **options)
-    except (OSError, AttributeError) as error:
-        raise InputError(
-            f"The spaCy pipeline '{name}' is not installed. Run `python -m spacy download {name}`, "
-            f"or `conda install -c conda-forge spacy-model-{name}`."
-        ) from error
 
-
-def _parse(words: pd.DataFrame, pipeline: str, sentence: str | None) -> list[_Word]:
+def _parse(words: pd.DataFrame, pipeline: str, sentence: str | None) -> tuple[list[_Word], dict[str, Any]]:
+    """Each word's labels, and the attributes that say where they came from."""
     prose = Prose(words)
-    sentences = sentence_rows(words, sentence)
+    found, sentences = plan_parse(words, pipeline, sentence)
     groups = sentences or story_rows(words["story"]).values()
     pieces = [rows[start : start + _PIECE] for rows in groups for start in range(0, len(rows), _PIECE)]
     passages = (prose.passage(rows, closed=True) for rows in pieces)
     texts = tuple((text, tuple(starts), tuple(stops)) for text, starts, stops in passages)
     with _PARSING:
-        parsed = _parse_texts(str(pipeline), texts, sentences is not None)
-    return [parsed[place] for place in np.argsort(np.concatenate(pieces))]
+        parsed = _parse_texts(found, texts, sentences is not None)
+    about = {"pipeline": str(pipeline), "revision": found.revision, "lower_cased": prose.lower_cased}
+    return [parsed[place] for place in np.argsort(np.concatenate(pieces))], about
 
 
 @lru_cache(maxsize=2)
-def _parser(pipeline: str) -> Any:
-    nlp = load_pipeline(pipeline, exclude=["ner", "lemmatizer"])
-    if "parser" not in nlp.pipe_names:
-        raise InputError(f"The spaCy pipeline '{pipeline}' has no parser. Use one such as '{PIPELINE}'.")
-    return nlp
+def _parser(pipeline: Pipeline) -> Any:
+    return pipeline.load(exclude=["ner", "lemmatizer"])
 
 
 @lru_cache(maxsize=2)
-def _parse_texts(pipeline: str, texts: tuple[tuple[str, tuple, tuple], ...], marked: bool) -> list[_Word]:
+def _parse_texts(
+    pipeline: Pipeline, texts: tuple[tuple[str, tuple, tuple], ...], marked: bool
+) -> list[_Word]:
     nlp = _parser(pipeline)
     docs = [nlp.make_doc(text) for text, _, _ in texts]
     if marked:
@@ -161,10 +171,11 @@ def _heard_words(doc: Any, starts: tuple[int, ...], stops: tuple[int, ...]) -> l
         max(node.i for node in token.subtree if not node.is_punct) for token in doc if not token.is_punct
     )
     heard, sentence = [], None
-    for start, stop in zip(starts, stops, strict=True):
+    for start, stop, following in zip(starts, stops, [*starts[1:], len(doc.text)], strict=True):
         tokens = doc.char_span(start, stop, alignment_mode="expand")
         head = min(tokens, key=lambda token: (token.is_punct, sum(1 for _ in token.ancestors)))
-        nodes = sum(completed.pop(token.i, 0) for token in tokens)
+        # A token that runs on into the next word is completed there.
+        nodes = sum(completed.pop(token.i, 0) for token in tokens if token.idx + len(token) <= following)
         root = [head, *head.ancestors][-1].i
         heard.append(_Word(head.pos_, head.tag_ or head.pos_, head.dep_, nodes, root != sentence))
         sentence = root

@@ -1,50 +1,119 @@
-"""Turn passages into token ids, remember each token's word, and batch without padding."""
+"""Turn passages into token ids, remember each word's tokens, and batch without padding."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from meg_xr.features.prose import Passage
+from meg_xr.errors import InputError
+from meg_xr.features.prose import Prose
+
+_END_OF_TEXT = "<|endoftext|>"
+_CHAT_MARKER = re.compile(r"im_start|im_end|eot_id|turn|<\|(end|user|system|assistant)\|>", re.IGNORECASE)
+
+# Tokenizers treat a text's first word specially, each in its own way. After this one, a word is not first.
+_LEAD = "a "
 
 
 class Tokens(NamedTuple):
+    """A token can hold parts of two words, as " didn" does of "did" and "n't", so spans may overlap."""
+
     ids: np.ndarray
-    owners: np.ndarray  # each token's word within the passage; -1 for punctuation and special tokens
+    spans: np.ndarray  # (word, 2): each word's first token, and the token after its last
+    opening: int  # special tokens before the text
+    extents: np.ndarray  # (token, 2): characters
+    places: np.ndarray  # (word, 2): characters
+
+    def shares(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each word and token that overlap, with that word's share of the token's characters in words."""
+        word = np.repeat(np.arange(len(self.spans)), np.diff(self.spans).ravel())
+        token = np.concatenate([np.arange(*span) for span in self.spans])
+        (first, after), (start, stop) = self.extents[token].T, self.places[word].T
+        common = (np.minimum(after, stop) - np.maximum(first, start)).clip(1)
+        return word, token, common / np.bincount(token, common)[token]
 
 
-def tokenize(tokenizer: Any, passages: Iterable[Passage]) -> Iterator[Tokens]:
-    """Each passage's tokens, after a start token. Every word gets at least one."""
-    passages = iter(passages)
-    start = tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
-    unknown = start if tokenizer.unk_token_id is None else tokenizer.unk_token_id
-    while chunk := list(islice(passages, 1024)):
-        encoded = tokenizer([passage.text for passage in chunk], verbose=False)
-        for passage, encoding in zip(chunk, encoded.encodings, strict=True):
-            ids, owners = _with_owners(passage, encoding, unknown)
-            # GPT-2 adds no start token, and its first position holds nearly the same vector for any word.
-            if start is not None and not any(encoding.special_tokens_mask[:1]):
-                ids, owners = np.r_[start, ids], np.r_[-1, owners]
-            yield Tokens(ids, owners)
+def _start_token(tokenizer: Any, *, causal: bool) -> int | None:
+    """The token to put before a text, where the tokenizer puts none: the one that parts documents in training.
+
+    GPT-2's first position holds nearly the same vector for any word, and its first token has no probability.
+    """
+    special = tokenizer(_LEAD).encodings[0].special_tokens_mask
+    if special[0] or (any(special) and not causal):
+        return None
+    added = tokenizer.get_added_vocab()
+    for token in (tokenizer.bos_token, _END_OF_TEXT if _END_OF_TEXT in added else None, tokenizer.eos_token):
+        # A chat model's "start" opens a turn, after which it expects the name of a speaker.
+        if token is not None and not _CHAT_MARKER.search(token):
+            return int(tokenizer.convert_tokens_to_ids(token))
+    return None
 
 
-def _with_owners(passage: Passage, encoding: Any, unknown: int) -> tuple[np.ndarray, np.ndarray]:
-    characters = np.full(len(passage.text) + 1, -1)
-    for word, (start, stop) in enumerate(zip(passage.starts.tolist(), passage.stops.tolist(), strict=True)):
-        # The space before a word can be a token of its own, and is then part of that word.
-        characters[start - (passage.text[start - 1 : start] == " ") : stop] = word
-    ids = np.array(encoding.ids, dtype=np.int64)
-    first, after = np.array(encoding.offsets, dtype=np.int64).reshape(-1, 2).T
-    special = np.array(encoding.special_tokens_mask, dtype=bool)
-    owners = np.where(special, -1, np.maximum(characters[first], characters[np.maximum(first, after - 1)]))
+def tokenize(
+    tokenizer: Any, prose: Prose, passages: Sequence[np.ndarray], *, causal: bool, running: bool
+) -> Iterator[Tokens]:
+    """The tokens of each passage's rows, after a start token if there is one. Every word gets at least one.
+
+    If ``running``, a passage's first word has the tokens that it has within a longer text.
+    """
+    start, unknown = _start_token(tokenizer, causal=causal), tokenizer.unk_token_id
+    filler = next(
+        (number for number in (unknown, start, *tokenizer.all_special_ids) if number is not None), 0
+    )
+    n_unknown = n_tokens = 0
+    for at in range(0, len(passages), 1024):
+        chunk = [prose.passage(rows) for rows in passages[at : at + 1024]]
+        leads = [_LEAD * (running and prose.spaced[rows[0]]) for rows in passages[at : at + 1024]]
+        encoded = tokenizer([lead + one.text for lead, one in zip(leads, chunk, strict=True)], verbose=False)
+        for lead, (text, starts, stops), encoding in zip(leads, chunk, encoded.encodings, strict=True):
+            # The space before a word can be a token of its own, and is then part of that word.
+            spaces = [(text[place - 1] if place else lead[-1:]) == " " for place in starts.tolist()]
+            places = np.column_stack([starts - spaces, stops]) + len(lead)
+            tokens = _located(encoding, places, start, filler)
+            inner = tokens.ids[tokens.opening : tokens.spans[-1, 1]].tolist()
+            n_unknown, n_tokens = n_unknown + inner.count(unknown), n_tokens + len(inner)
+            yield tokens
+    # Words that are all the unknown token have the same vector and the same surprisal.
+    if n_unknown > n_tokens / 2:
+        raise InputError(
+            f"The tokenizer in {tokenizer.name_or_path} reads {n_unknown / n_tokens:.0%} of the text as its "
+            "unknown token. Choose a model for the words' language."
+        )
+
+
+def _located(encoding: Any, places: np.ndarray, start: int | None, filler: int) -> Tokens:
+    """Find the tokens of the words at these ``places``, and drop any before the first word."""
+    ids, special = encoding.ids, encoding.special_tokens_mask
+    # Trimmed of its space, a token can be left with no characters.
+    inner = [
+        (first, max(after, first + 1), number)
+        for (first, after), number, is_special in zip(encoding.offsets, ids, special, strict=True)
+        if not is_special and max(after, first + 1) > places[0, 0]
+    ]
+    n_before = special.index(0) if 0 in special else 1
+    before = [start] * (start is not None) + ids[:n_before]
+    behind = [
+        number for number, is_special in zip(ids[n_before:], special[n_before:], strict=True) if is_special
+    ]
+    table = np.array(inner, dtype=np.int64).reshape(-1, 3)
+    spans = _spans(table, places)
     # A tokenizer may erase a word entirely, such as a lone zero-width space.
-    erased = np.flatnonzero(np.bincount(owners + 1, minlength=len(passage.starts) + 1)[1:] == 0)
-    if erased.size:
-        places = special[:1].sum() + np.searchsorted(first[~special], passage.starts[erased])
-        ids, owners = np.insert(ids, places, unknown), np.insert(owners, places, erased)
-    return ids, owners
+    if (erased := spans[:, 0] >= spans[:, 1]).any():
+        fillers = np.column_stack([places[erased], np.full(erased.sum(), filler)])
+        table = np.insert(table, spans[erased, 0], fillers, axis=0)
+        spans = _spans(table, places)
+    whole = np.zeros((len(before) + len(table) + len(behind), 2), dtype=np.int64)
+    whole[len(before) :][: len(table)] = table[:, :2]
+    return Tokens(
+        np.array([*before, *table[:, 2].tolist(), *behind]), spans + len(before), len(before), whole, places
+    )
+
+
+def _spans(tokens: np.ndarray, places: np.ndarray) -> np.ndarray:
+    firsts = tokens[:, 1].searchsorted(places[:, 0], "right")
+    return np.column_stack([firsts, tokens[:, 0].searchsorted(places[:, 1])])
 
 
 def batches(lengths: Iterable[int], tokens: int) -> Iterator[np.ndarray]:

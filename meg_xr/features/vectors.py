@@ -6,7 +6,7 @@ import re
 import warnings
 import zlib
 from collections.abc import Collection
-from itertools import chain
+from itertools import chain, islice
 from lzma import LZMAError
 from pathlib import Path
 from typing import Any
@@ -17,29 +17,33 @@ import xarray as xr
 
 from meg_xr.errors import AnalysisWarning, InputError
 from meg_xr.features.arrays import as_features
-from meg_xr.features.lexical import bare_words
-from meg_xr.features.syntax import load_pipeline
+from meg_xr.features.pipelines import Pipeline, find_pipeline
+from meg_xr.features.prose import Prose
+from meg_xr.features.spelling import bare
+
+# Words per vector. A whole table has a few more than one, as it merges spellings such as "İ" and "I".
+_PRUNED = 1.01
 
 
 def static(
     words: pd.DataFrame, vectors: str | os.PathLike[str], *, binary: bool | None = None
 ) -> xr.DataArray:
-    """Each word's vector from a GloVe or word2vec file, or from a spaCy pipeline such as en_core_web_md.
+    """Each word's vector from a GloVe or word2vec file, or from a spaCy pipeline such as en_core_web_lg.
 
     Files may end in .gz, .bz2 or .xz, and are ``binary`` if named .bin. A word is looked up as written, then
     in lower case, then as the mean of its parts ("far-fetched"). The rest get zeros, and are listed in
     ``attrs["not_found"]``; ``attrs["language_model"]`` names the source.
     """
-    bare = bare_words(words)
-    spellings = {word: _spellings(word) for word in dict.fromkeys(bare)}
+    prose = Prose(words)
+    spellings = {word: _spellings(word) for word in dict.fromkeys(prose.written)}
     wanted = {part for options in spellings.values() for parts in options for part in parts}
-    path = Path(vectors).expanduser()
-    if path.is_file():
-        source, known = path.name, _from_file(path, wanted, binary)
-    elif str(vectors).isidentifier() or (path / "config.cfg").is_file():
-        source, known = f"spaCy {path.name}", _from_pipeline(str(path), wanted)
+    origin = find_vectors(vectors)
+    report: dict[str, Any] = {"lower_cased": prose.lower_cased}
+    if isinstance(origin, Path):
+        source, known = origin.name, _from_file(origin, wanted, binary)[1]
     else:
-        raise InputError(f"{path} is neither a file of word vectors nor a spaCy pipeline. Check the path.")
+        source, known = f"spaCy {Path(origin.name).name}", _from_pipeline(origin, wanted)[1]
+        report["revision"] = origin.revision
     found = {}
     for word, options in spellings.items():
         for parts in [parts for parts in options if parts and all(part in known for part in parts)][:1]:
@@ -50,43 +54,74 @@ def static(
         raise InputError(
             f"{source} has a vector for {word!r} that is not finite. Correct or remove that entry."
         )
-    missing = [word for word in bare if word not in found]
-    if len(missing) > 0.05 * len(bare):
+    missing = [bare(word) for word in prose.written if word not in found]
+    if len(missing) > 0.05 * len(words):
         message = (
-            f"{source} lacks {len(missing)} of {len(bare)} words (first: {missing[0]!r}). They get zeros."
+            f"{source} lacks {len(missing)} of {len(words)} words (first: {missing[0]!r}). They get zeros."
         )
         warnings.warn(message, AnalysisWarning, stacklevel=2)
     zeros = np.zeros_like(next(iter(found.values())))
-    report: dict[str, Any] = {"not_found": sorted(set(missing)), "n_not_found": len(missing)}
-    values = [found.get(word, zeros) for word in bare]
+    report |= {"not_found": sorted(set(missing)), "n_not_found": len(missing)}
+    values = [found.get(word, zeros) for word in prose.written]
     return as_features(words, values, kind="static", language_model=source, **report)
+
+
+def find_vectors(vectors: str | os.PathLike[str]) -> Path | Pipeline:
+    """The file or the pipeline of this name."""
+    path = Path(vectors).expanduser()
+    if path.is_file():
+        return path
+    if str(vectors).isidentifier() or (path / "config.cfg").is_file():
+        return find_pipeline(str(path))
+    raise InputError(f"{path} is neither a file of word vectors nor a spaCy pipeline. Check the path.")
+
+
+def vectors_width(vectors: str | os.PathLike[str], *, binary: bool | None = None) -> int:
+    """The vectors' length. Refuses what `static` would of a pipeline, or of a file's first entries."""
+    origin = find_vectors(vectors)
+    return (_from_file(origin, (), binary, 2) if isinstance(origin, Path) else _from_pipeline(origin, ()))[0]
 
 
 def _spellings(word: str) -> list[list[str]]:
     """Ways to look a word up, best first. GloVe and spaCy list "didn't" as "did" and "n't"."""
-    plain = word.replace("’", "'")
+    core = bare(word)
+    plain = core.replace("’", "'")
+    # The apostrophe of a clitic belongs to it: "'s" is not the letter s, nor "l'" the letter l.
+    clitic = re.match(r"'(s|t|m|d|re|ve|ll)\b(?!')|\w+'$", word.replace("’", "'").lower())
     parts = re.sub(r"(n't|'\w+)$", r" \1", plain).replace("-", " ")
-    return [[word], [plain], [plain.lower()], parts.split(), parts.lower().split()]
+    first = [clitic[0]] if clitic else []
+    return [first, [core], [plain], [plain.lower()], parts.split(), parts.lower().split()]
 
 
-def _from_pipeline(name: str, wanted: Collection[str]) -> dict[str, np.ndarray]:
-    vocab = load_pipeline(name, exclude=["tok2vec", "tagger", "parser", "senter", "ner", "lemmatizer"]).vocab
+def _from_pipeline(pipeline: Pipeline, wanted: Collection[str]) -> tuple[int, dict[str, np.ndarray]]:
+    vocab = pipeline.load(exclude=[*pipeline.components, "senter"]).vocab
+    advice = "Use a pipeline ending in _lg, or a GloVe, word2vec or fastText file."
     if not vocab.vectors.size:
-        raise InputError(f"The spaCy pipeline '{name}' has no word vectors. Use one ending in _md or _lg.")
-    return {word: vocab.get_vector(word) for word in wanted if vocab.has_vector(word)}
+        raise InputError(f"The spaCy pipeline '{pipeline.name}' has no word vectors. {advice}")
+    strings, rows = vocab.strings, vocab.vectors.key2row
+    n_words = len({(strings[key].casefold() if key in strings else key, row) for key, row in rows.items()})
+    if n_words > _PRUNED * (n_rows := len(set(rows.values()))):
+        raise InputError(
+            f"The spaCy pipeline '{pipeline.name}' has a pruned table: {n_words:,} words share {n_rows:,} "
+            f"vectors, so different words would get the same features. {advice}"
+        )
+    return vocab.vectors.shape[1], {word: vocab.get_vector(word) for word in wanted if vocab.has_vector(word)}
 
 
-def _from_file(path: Path, wanted: Collection[str], binary: bool | None) -> dict[str, np.ndarray]:
+def _from_file(
+    path: Path, wanted: Collection[str], binary: bool | None, limit: int | None = None
+) -> tuple[int, dict[str, np.ndarray]]:
+    """The vectors' length, and those wanted among the first ``limit`` entries."""
     try:
         if binary or (binary is None and ".bin" in path.suffixes):
             from gensim.models import KeyedVectors
 
             # Unlike KeyedVectors.load, this unpickles nothing.
             table = KeyedVectors.load_word2vec_format(
-                str(path.resolve()), binary=True, unicode_errors="replace"
+                str(path.resolve()), binary=True, unicode_errors="replace", limit=limit
             )
-            return {word: table[word] for word in wanted if word in table}
-        return _from_text(path, wanted)
+            return table.vector_size, {word: table[word] for word in wanted if word in table}
+        return _from_text(path, wanted, limit)
     except (ValueError, EOFError, OSError, MemoryError, LZMAError, zlib.error) as error:
         raise InputError(
             f"{path} is not a complete GloVe or word2vec file ({str(error)[:120]}). Unpack a .zip, set "
@@ -94,7 +129,7 @@ def _from_file(path: Path, wanted: Collection[str], binary: bool | None) -> dict
         ) from error
 
 
-def _from_text(path: Path, wanted: Collection[str]) -> dict[str, np.ndarray]:
+def _from_text(path: Path, wanted: Collection[str], limit: int | None) -> tuple[int, dict[str, np.ndarray]]:
     """Parse only the lines wanted, where gensim's reader would parse and keep millions."""
     from gensim.utils import open as open_compressed
 
@@ -108,7 +143,10 @@ def _from_text(path: Path, wanted: Collection[str]) -> dict[str, np.ndarray]:
         if not width:
             raise ValueError("line 1 has no numbers")
         count = 0
-        for count, line in enumerate(filter(bytes.strip, chain([] if header else [first], file)), 1):
+        lines = filter(bytes.strip, chain([] if header else [first], file))
+        for count, line in enumerate(islice(lines, limit), 1):
+            if count == 1 and len(np.array(line.split()[-width:], dtype=np.float32)) < width:
+                raise ValueError(f"entry 1 has fewer than {width} numbers")
             word = keys.get(line.split(None, 1)[0])
             if word is None or word in known:
                 continue
@@ -117,6 +155,6 @@ def _from_text(path: Path, wanted: Collection[str]) -> dict[str, np.ndarray]:
                 known[word] = np.array(values, dtype=np.float32)
             elif len(values) < width or re.fullmatch(rb"-?\d+\.\d+", values[0]):  # else a key with spaces
                 raise ValueError(f"entry {count} has {len(values)} numbers, not {width}")
-    if header and count != int(fields[0]):
+    if header and limit is None and count != int(fields[0]):
         raise ValueError(f"it has {count} entries, not the {int(fields[0])} that its first line states")
-    return known
+    return width, known

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, overload
 
 import numpy as np
@@ -10,10 +11,10 @@ import xarray as xr
 from scipy import sparse
 
 from meg_xr.errors import AnalysisWarning, InputError
-from meg_xr.features.arrays import as_features, check_choice, check_count, story_rows
-from meg_xr.features.hub import Model, Shape, fetch_model, read_shape
+from meg_xr.features.arrays import as_features, check_choice, check_count, check_seed, story_rows
+from meg_xr.features.hub import Model, Shape, describe_model, fetch_model, read_shape
 from meg_xr.features.loading import load_network, load_tokenizer
-from meg_xr.features.prose import Prose
+from meg_xr.features.prose import Prose, given_words
 from meg_xr.features.tokens import Tokens, batches, tokenize
 
 Name = TypeVar("Name", bound=Hashable)
@@ -35,9 +36,23 @@ class Window(NamedTuple):
     lag: int = 0
 
 
-def check_windows(model: Model, windows: Iterable[Window]) -> None:
-    """Refuse windows that this model cannot give. Reads only its configuration."""
-    _check_windows(model, read_shape(fetch_model(model)), windows)
+def check_windows(model: Model, windows: Iterable[Window], words: pd.DataFrame | None = None) -> None:
+    """Refuse windows that this model cannot give, without loading its weights.
+
+    With ``words``, also refuse windows whose words make more tokens than the model takes.
+    """
+    folder, windows = fetch_model(model), list(windows)
+    shape = read_shape(folder)
+    _check_windows(model, shape, windows)
+    if words is None:
+        return
+    # A token holds at least a byte, so most windows need no tokenizer to show that they fit.
+    sizes = 2 + np.array([len(word.encode()) for word in given_words(words)])
+    if "separator" in words:
+        sizes += [len(str(after).encode()) for after in words["separator"]]
+    reach = np.ones(max((window.context for window in windows), default=1))
+    if np.convolve(sizes, reach).max() + 2 > shape.positions:
+        _distinct_tokens(folder, Prose(words), _passages(words, windows)[0], shape)
 
 
 @overload
@@ -88,25 +103,20 @@ def contextual_many(
         raise InputError(
             "No vectors were asked for. Give at least one layer, or a mapping of names to Windows."
         )
-    check_count("seed", seed, 0, 2**63 - 1)
+    check_seed(seed)
     folder = fetch_model(model, revision=revision)
     shape = read_shape(folder)
     _check_windows(model, shape, windows.values())
+    passages, passage, place = _passages(words, windows.values())
+    sequences, sequence = _distinct_tokens(folder, prose, passages, shape)
     network = load_network(
         folder, device=device, precision=precision, untrained_seed=seed if untrained else None
     )
-
-    stories = list(story_rows(words["story"]).values())
-    order = np.concatenate(stories)
-    first, last, target = np.stack([_places(stories, window) for window in windows.values()], axis=1)
-    spans, span = np.unique(first * len(order) + last, return_inverse=True)
-    passages = [order[start : stop + 1] for start, stop in zip(*divmod(spans, len(order)), strict=True)]
-    sequences, sequence = _distinct_tokens(load_tokenizer(folder, prefix_space=True), prose, passages, shape)
-    requests = sequence[span].reshape(first.shape), target - first
     layers = [int(window.layer) for window in windows.values()]
-    vectors = _read_vectors(network, sequences, *requests, layers, shape.width)
+    vectors = _read_vectors(network, sequences, sequence[passage], place, layers)
 
-    about = {"kind": "untrained" if untrained else "contextual", "language_model": str(model)}
+    about: dict[str, Any] = {"kind": "untrained", "seed": int(seed)} if untrained else {"kind": "contextual"}
+    about |= describe_model(model, revision, precision) | {"lower_cased": prose.lower_cased}
     return {
         name: as_features(words, values, **about, **window._asdict())
         for (name, window), values in zip(windows.items(), vectors, strict=True)
@@ -126,6 +136,18 @@ def _check_windows(model: Model, shape: Shape, windows: Iterable[Window]) -> Non
             warnings.warn(message, AnalysisWarning, stacklevel=3)
 
 
+def _passages(
+    words: pd.DataFrame, windows: Iterable[Window]
+) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
+    """The rows of each distinct window. Then, as (space, word), which of them is read, and at which word."""
+    stories = list(story_rows(words["story"]).values())
+    order = np.concatenate(stories)
+    first, last, target = np.stack([_places(stories, window) for window in windows], axis=1)
+    spans, span = np.unique(first * len(order) + last, return_inverse=True)
+    passages = [order[start : stop + 1] for start, stop in zip(*divmod(spans, len(order)), strict=True)]
+    return passages, span.reshape(first.shape), target - first
+
+
 def _places(stories: list[np.ndarray], window: Window) -> np.ndarray:
     """(3, word): the window's first word, last word and word read, counted along the stories end to end."""
     places = np.empty((3, sum(map(len, stories))), dtype=np.int64)
@@ -139,19 +161,20 @@ def _places(stories: list[np.ndarray], window: Window) -> np.ndarray:
 
 
 def _distinct_tokens(
-    tokenizer: Any, prose: Prose, passages: list[np.ndarray], shape: Shape
+    folder: Path, prose: Prose, passages: list[np.ndarray], shape: Shape
 ) -> tuple[list[Tokens], np.ndarray]:
     """The distinct token sequences, and which of them each passage is."""
-    numbers: dict[bytes, int] = {}
+    numbers: dict[tuple[bytes, bytes], int] = {}
     sequences: list[Tokens] = []
     sequence = []
-    for rows, tokens in zip(passages, tokenize(tokenizer, map(prose.passage, passages)), strict=True):
+    tokenized = tokenize(load_tokenizer(folder), prose, passages, causal=shape.causal, running=True)
+    for rows, tokens in zip(passages, tokenized, strict=True):
         if len(tokens.ids) > shape.positions:
             raise InputError(
                 f"The {len(rows)} words ending at {prose.labels[rows[-1]]} make {len(tokens.ids)} tokens, "
                 f"but the model takes {shape.positions}. Use a shorter context."
             )
-        sequence.append(numbers.setdefault(tokens.ids.tobytes() + tokens.owners.tobytes(), len(numbers)))
+        sequence.append(numbers.setdefault((tokens.ids.tobytes(), tokens.spans.tobytes()), len(numbers)))
         if len(numbers) > len(sequences):
             sequences.append(tokens)
     return sequences, np.array(sequence)
@@ -163,24 +186,28 @@ def _read_vectors(
     sequence: np.ndarray,
     place: np.ndarray,
     layers: list[int],
-    width: int,
 ) -> list[np.ndarray]:
     """Per space, (word, width). ``sequence`` and ``place`` are (space, word): where each vector is read."""
     from meg_xr.features.forward import Reader
 
     read = Reader(network, layers)
-    vectors = [np.empty((sequence.shape[1], width), dtype=np.float32) for _ in layers]
+    vectors: list[np.ndarray] = []
+    spans = np.concatenate([tokens.spans for tokens in sequences])
+    spans = spans[np.cumsum([0, *(len(tokens.spans) for tokens in sequences)])[sequence] + place]
     ranked = np.argsort(sequence, axis=None)
     served = np.split(ranked, np.cumsum(np.bincount(sequence.ravel()))[:-1])
     for batch in batches((len(tokens.ids) for tokens in sequences), _BATCH_TOKENS[network.device.type]):
-        ids, owners = np.stack([sequences[number] for number in batch], axis=1)
+        ids = np.stack([sequences[number].ids for number in batch])
         spaces, rows = divmod(np.concatenate([served[number] for number in batch]), sequence.shape[1])
         member = np.searchsorted(batch, sequence[spaces, rows])
-        request, token = np.nonzero(owners[member] == place[spaces, rows, None])
+        first, after = spans[spaces, rows].T[..., None]
+        request, token = np.nonzero((first <= np.arange(ids.shape[1])) & (np.arange(ids.shape[1]) < after))
         wanted, column = np.unique(member[request] * ids.shape[1] + token, return_inverse=True)
         shares = (1 / np.bincount(request)[request]).astype(np.float32)
         mean = sparse.csr_array((shares, (request, column)))
         states = read(ids, wanted)
+        # The last layer of some models is narrower than the rest.
+        vectors = vectors or [np.empty((place.shape[1], states[n].shape[1]), np.float32) for n in layers]
         for space, layer in enumerate(layers):
             mine = np.flatnonzero(spaces == space)
             vectors[space][rows[mine]] = mean[mine] @ states[layer]

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from importlib import metadata
 from typing import Any
 
 import pandas as pd
@@ -13,6 +14,9 @@ from meg_xr.schema import coords_on, text
 from meg_xr.store import Output, Result
 from meg_xr.study.options import Study
 from meg_xr.study.spaces import Contextual, Space
+
+# Raise it when a feature function gives other values or attributes, so that stored units are redone.
+_VERSION = 2
 
 
 def _pack(space: xr.DataArray, words: pd.DataFrame) -> Output:
@@ -74,7 +78,14 @@ def build_features(study: Study, words: pd.DataFrame, widths: Mapping[str, int])
             shared.args[2][name] = space.window()
             shared.memory += 4 * len(words) * widths[name]
             call, memory = (_pick, shared, name), 0
-        inputs = {"kind": space.kind, **space.keywords(), "words": table, "files": sources, "version": 1}
+        inputs = {
+            "kind": space.kind,
+            **space.keywords(),
+            "words": table,
+            "files": sources,
+            "version": _VERSION,
+        }
+        inputs |= {library: metadata.version(library) for library in space.libraries}
         inputs["parts"] = [part.key for part in parts]
         units[name] = Unit(*call, kind="features", label=name, inputs=inputs, memory=memory)
     # The longest windows start first, so that the workers finish together.

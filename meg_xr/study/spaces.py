@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Mapping
-from importlib import metadata
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -13,10 +12,11 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from meg_xr import features
 from meg_xr.errors import AnalysisWarning, InputError
-from meg_xr.features.arrays import as_features
+from meg_xr.features import acoustics, causal, syntax, vectors
+from meg_xr.features.arrays import as_features, check_seed
 from meg_xr.features.hub import read_shape
+from meg_xr.features.pipelines import PIPELINE, find_pipeline
 from meg_xr.features.prose import SENTENCE_COLUMNS
-from meg_xr.features.syntax import PIPELINE, load_pipeline
 from meg_xr.store import file_digest
 from meg_xr.study.fields import FilePath, NameOrPath, OneOrMore, Options
 
@@ -32,15 +32,6 @@ def _content(path: Path, out: str | None) -> Any:
     return [(file.name, file_digest(file, out)) for file in files]
 
 
-def _pipeline_revision(name: str, out: str | None) -> Any:
-    if Path(name).exists():
-        return _content(Path(name), out)
-    try:
-        return [metadata.version(name), metadata.version("spacy")]
-    except metadata.PackageNotFoundError:
-        return load_pipeline(name).meta["version"]  # or says how to install it
-
-
 class Space(Options):
     beyond: str | None = None
     """Test this model for prediction beyond that feature space."""
@@ -52,7 +43,7 @@ class Space(Options):
     kind: str
     function: ClassVar[str] = ""  # in `features`; by default, the kind
     reads_text_only: ClassVar[bool] = True
-    usual_width: ClassVar[int | None] = None  # stands in where computing it would make `check` slow
+    libraries: ClassVar[tuple[str, ...]] = ()  # whose versions its values depend on
 
     def keywords(self) -> dict[str, Any]:
         return self.model_dump(exclude={*Space.model_fields, "partition", "optional"})
@@ -64,13 +55,10 @@ class Space(Options):
     def columns(self, words: pd.DataFrame) -> pd.DataFrame:
         """The part of the table that it may read, so that a changed onset does not redo a parse."""
         wanted = {*_TEXT_COLUMNS, getattr(self, "sentence", None)}
-        return words[
-            [
-                name
-                for name in words
-                if not self.reads_text_only or str(name).lower() in wanted or name in wanted
-            ]
+        is_read = [
+            not self.reads_text_only or name in wanted or str(name).lower() in wanted for name in words
         ]
+        return words.loc[:, is_read]
 
     def sources(self, words: pd.DataFrame, out: str | None) -> Any:
         """Revisions or digests of the models and files that it reads. Refuses one that is missing."""
@@ -80,7 +68,12 @@ class Space(Options):
         return getattr(features, self.function or self.kind)(words, **self.keywords())
 
     def width(self, words: pd.DataFrame, widths: Mapping[str, int]) -> int:
-        return self.usual_width or self.build(words, {}, "cpu").sizes["feature"]
+        """Its columns. Refuses what `build` would, by building it from parts of one column each.
+
+        A kind that is slow to build calls its function's own checks instead, and may estimate.
+        """
+        parts = {name: features.length(words) for name in self.needs()}
+        return self.build(words, parts, "cpu").sizes["feature"]
 
     def memory(self) -> float:
         """Bytes for the models that it loads."""
@@ -91,6 +84,7 @@ class _Transformer(Space):
     model: NameOrPath
     precision: Literal["float32", "bfloat16"] = "float32"
     """`bfloat16` is faster on some hardware, and less exact."""
+    libraries = ("torch", "transformers", "tokenizers", "wordfreq")
 
     def sources(self, words: pd.DataFrame, out: str | None) -> Any:
         return features.model_revision(self.model)
@@ -125,7 +119,8 @@ class Contextual(_Transformer):
         return features.Window(self.layer[0], self.context[0], self.direction[0], self.lag[0])
 
     def width(self, words: pd.DataFrame, widths: Mapping[str, int]) -> int:
-        features.check_windows(self.model, [self.window()])
+        check_seed(self.seed)
+        features.check_windows(self.model, [self.window()], words)
         return read_shape(features.fetch_model(self.model)).width
 
 
@@ -139,10 +134,13 @@ class Surprisal(_Transformer):
     """What the model has read before the word."""
     sentence: str | None = None
     """The column that numbers sentences, if its name is unusual."""
-    usual_width = 1
 
     def build(self, words: pd.DataFrame, parts: Mapping[str, xr.DataArray], device: str) -> xr.DataArray:
         return features.surprisal(words, device=device, **self.keywords())
+
+    def width(self, words: pd.DataFrame, widths: Mapping[str, int]) -> int:
+        causal.surprisal_texts(words, self.model, context=self.context, sentence=self.sentence)
+        return 1
 
 
 class Static(Space):
@@ -150,15 +148,17 @@ class Static(Space):
 
     kind: Literal["static"]
     vectors: NameOrPath
-    """A GloVe or word2vec file, or a spaCy pipeline such as `en_core_web_md`."""
+    """A GloVe or word2vec file, or a spaCy pipeline such as `en_core_web_lg`."""
     binary: bool | None = None
     """Whether the file is binary, if its name does not say."""
-    usual_width = 300
+    libraries = ("wordfreq",)
 
     def sources(self, words: pd.DataFrame, out: str | None) -> Any:
-        if self.vectors.isidentifier():
-            return _pipeline_revision(self.vectors, out)
-        return _content(Path(self.vectors), out)
+        origin = vectors.find_vectors(self.vectors)
+        return _content(origin, out) if isinstance(origin, Path) else origin.revision
+
+    def width(self, words: pd.DataFrame, widths: Mapping[str, int]) -> int:
+        return vectors.vectors_width(self.vectors, binary=self.binary)
 
 
 class _Parsed(Space):
@@ -166,14 +166,15 @@ class _Parsed(Space):
     """A spaCy pipeline."""
     sentence: str | None = None
     """The column that numbers sentences, if its name is unusual."""
+    libraries = ("spacy", "wordfreq")
+    usual_width: ClassVar[int] = 1
 
     def sources(self, words: pd.DataFrame, out: str | None) -> Any:
-        trees = getattr(self, "trees", None)
-        return [
-            _pipeline_revision(self.pipeline, out),
-            trees and _content(trees, out),
-            metadata.version("wordfreq"),
-        ]
+        return find_pipeline(self.pipeline).revision
+
+    def width(self, words: pd.DataFrame, widths: Mapping[str, int]) -> int:
+        syntax.plan_parse(words, self.pipeline, self.sentence)
+        return self.usual_width
 
     def memory(self) -> float:
         return _SPACY_BYTES
@@ -192,7 +193,12 @@ class NodeCount(_Parsed):
     kind: Literal["node_count"]
     trees: FilePath | None = None
     """A folder of bracketed constituency trees, named by story. Default: dependency subtrees."""
-    usual_width = 3
+
+    def sources(self, words: pd.DataFrame, out: str | None) -> Any:
+        return _content(self.trees, out) if self.trees else super().sources(words, out)
+
+    def width(self, words: pd.DataFrame, widths: Mapping[str, int]) -> int:
+        return (Space if self.trees else _Parsed).width(self, words, widths)
 
 
 class Complexity(NodeCount):
@@ -202,6 +208,11 @@ class Complexity(NodeCount):
     language: str = "en"
     """For the frequencies."""
 
+    def width(self, words: pd.DataFrame, widths: Mapping[str, int]) -> int:
+        features.frequency(words, language=self.language)
+        super().width(words, widths)
+        return 3
+
 
 class SyntacticSurprisal(_Parsed):
     """The surprisal of each word's fine-grained tag."""
@@ -209,7 +220,10 @@ class SyntacticSurprisal(_Parsed):
     kind: Literal["syntactic_surprisal"]
     order: PositiveInt = 3
     """Tags in the n-gram."""
-    usual_width = 1
+
+    def width(self, words: pd.DataFrame, widths: Mapping[str, int]) -> int:
+        syntax.check_order(self.order)
+        return super().width(words, widths)
 
 
 class Length(Space):
@@ -224,9 +238,7 @@ class Frequency(Space):
     kind: Literal["frequency"]
     language: str = "en"
     """A wordfreq language code."""
-
-    def sources(self, words: pd.DataFrame, out: str | None) -> Any:
-        return metadata.version("wordfreq")
+    libraries = ("wordfreq",)
 
 
 class Random(Space):
@@ -238,9 +250,10 @@ class Random(Space):
     seed: NonNegativeInt = 0
     """For the vectors."""
     function = "random_vectors"
+    libraries = ("numpy",)
 
     def width(self, words: pd.DataFrame, widths: Mapping[str, int]) -> int:
-        return self.dimensions
+        return super().width(words.head(1), widths)
 
 
 class Timing(Space):
@@ -305,7 +318,9 @@ class Audio(Space):
         return super().build(words, parts, device)
 
     def width(self, words: pd.DataFrame, widths: Mapping[str, int]) -> int:
-        return (1 + self.n_mels) * (len(self.edges) - 1 if self.edges else 1)
+        if self._is_absent():
+            return 1
+        return (1 + self.n_mels) * len(acoustics.plan_audio(words, **self.keywords()).suffixes)
 
 
 class Table(Space):
@@ -342,7 +357,7 @@ class Residual(Space):
         return features.residual(parts[self.of], parts[self.removed[0]])
 
     def width(self, words: pd.DataFrame, widths: Mapping[str, int]) -> int:
-        return widths[self.of]
+        return widths[self.of] * super().width(words, widths)
 
 
 class Neighbours(Space):
@@ -361,7 +376,7 @@ class Neighbours(Space):
         return features.neighbours(parts[self.of], self.offsets)
 
     def width(self, words: pd.DataFrame, widths: Mapping[str, int]) -> int:
-        return widths[self.of] * len(self.offsets)
+        return widths[self.of] * super().width(words, widths)
 
 
 class Stack(Space):

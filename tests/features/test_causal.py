@@ -20,10 +20,10 @@ def plain():
     return transformers.AutoTokenizer.from_pretrained(folder), network
 
 
-def bits(before, word, *, start="<|endoftext|>"):
+def bits(before, word):
     """One token at a time."""
     tokenizer, network = plain()
-    ids, total = tokenizer(start + before)["input_ids"], 0
+    ids, total = tokenizer("<|endoftext|>" + before)["input_ids"], 0
     for token in tokenizer(word)["input_ids"]:
         with torch.no_grad():
             total -= network(torch.tensor([ids])).logits[0, -1].softmax(0)[token].log2().item()
@@ -46,13 +46,26 @@ def test_punctuation_is_context_but_adds_no_surprisal(table):
     np.testing.assert_allclose(features.surprisal(words, GPT2)[:, 0], expected, atol=1e-3)
 
 
-def test_a_long_story_is_read_in_overlapping_windows(table, monkeypatch):
-    monkeypatch.setattr(causal, "_PASS_TOKENS", 4)
-    ours = features.surprisal(table(a="We went to the old red house"), GPT2)[2:, 0]
-    later = [(" went to", " the"), (" went to the", " old"), (" the old", " red"), (" the old red", " house")]
-    np.testing.assert_allclose(
-        ours, [bits("We went", " to"), *(bits(*pair, start="") for pair in later)], atol=1e-3
-    )
+def test_a_long_story_is_read_in_overlapping_windows_that_each_have_the_start_token(table, monkeypatch):
+    monkeypatch.setattr(causal, "_PASS_TOKENS", 5)
+    ours = features.surprisal(table(a="We went to the old red house"), GPT2)[3:, 0]
+    pairs = [("We went to", " the"), (" to the", " old"), (" to the old", " red"), (" old red", " house")]
+    np.testing.assert_allclose(ours, [bits(*pair) for pair in pairs], atol=1e-3)
+
+
+def test_the_model_reads_print_and_the_attributes_say_so(table):
+    ours = features.surprisal(table(a="THEN I 'LL GO", b="雨 です"), GPT2)
+    pairs = [
+        ("", "then"),
+        ("then", " I"),
+        ("then I", "'ll"),
+        ("then I'll", " go"),
+        ("", "雨"),
+        ("雨", "です"),
+    ]
+    np.testing.assert_allclose(ours[:, 0], [bits(*pair) for pair in pairs], atol=1e-3)
+    about = [ours.attrs[name] for name in ("language_model", "revision", "context", "lower_cased")]
+    assert about == [GPT2, features.fetch_model(GPT2).name, "story", 3]
 
 
 def test_surprisal_needs_a_causal_model_and_known_sentences(words):

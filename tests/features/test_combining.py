@@ -1,8 +1,10 @@
+import json
+
 import numpy as np
 import pytest
 
 from meg_xr import InputError
-from meg_xr.features import align_transcripts, from_table, joint, length, neighbours, stack
+from meg_xr.features import align_transcripts, columns, from_table, joint, length, neighbours, stack
 
 
 def test_neighbours_never_cross_a_story(table):
@@ -30,7 +32,17 @@ def test_spaces_join_on_labels_and_keep_their_bands(words, rng):
     assert list(together["band"].values) == ["own", "own", "near:-1", "near:+1"]
     assert list(together["text"].values) == list(words["text"][1:])
     assert stack(spaces).equals(together.drop_vars("band"))
-    assert (stack(spaces).attrs, together.attrs) == ({"kind": "stack"}, {"kind": "joint"})
+    assert (stack(spaces).attrs["kind"], together.attrs["kind"]) == ("stack", "joint")
+    kinds = {name: attrs["kind"] for name, attrs in json.loads(together.attrs["parts"]).items()}
+    assert kinds == {"own": "table", "near:-1": "length", "near:+1": "length"}
+
+
+def test_a_clock_keeps_its_digits_and_units_and_other_columns_stay_float32(words):
+    words = words.assign(clock=1.8e9 + 1e7 * (words["story"] == "boat") + words["onset"])
+    for clock in (columns(words, "clock"), from_table(words, words[["clock"]])):
+        together = stack({"near": neighbours(clock, [0]), "length": length(words)})
+        np.testing.assert_array_equal(together[:, 0], words["clock"])
+    assert stack({"onset": columns(words, "onset"), "length": length(words)}).dtype == np.float32
 
 
 def test_a_shared_space_is_repeated_for_each_subject(words):

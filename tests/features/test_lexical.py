@@ -19,6 +19,39 @@ def test_frequency_follows_the_language(table):
         features.frequency(words, language="French")
 
 
+@pytest.mark.parametrize("language", ["af", "gl", "gsw", "lb", "nn", "hi-Latn", "", "en_"])
+def test_a_neighbouring_languages_list_does_not_stand_in(table, language):
+    with pytest.raises(InputError, match=f"no list for language='{language}'"):
+        features.frequency(table(a="water"), language=language)
+
+
+@pytest.mark.parametrize(
+    ("language", "listed", "word"),
+    [
+        ("en-GB", "en", "water"),
+        ("pt_BR", "pt", "água"),
+        ("deu", "de", "und"),
+        ("hr", "sh", "voda"),
+        ("no", "nb", "vann"),
+    ],
+)
+def test_other_names_of_a_language_get_its_list(table, language, listed, word):
+    assert features.frequency(table(a=word), language=language) == np.float32(
+        wordfreq.zipf_frequency(word, listed)
+    )
+
+
+def test_words_in_another_language_than_the_list_or_the_parser_are_refused(table):
+    words = table(
+        a="nous avons pris le petit bateau de mon père pour aller voir la mer mais il était déjà trop tard et "
+        "personne ne voulait partir sans elle"
+    )
+    assert features.frequency(words, language="fr").min() > 4
+    for feature in (features.frequency, features.pos):
+        with pytest.raises(InputError, match="for the language 'en'.*look like 'fr'"):
+            feature(words)
+
+
 def test_a_random_vector_depends_on_the_word_and_seed_alone(table):
     first = features.random_vectors(table(a="The cat the"), 2000).values
     np.testing.assert_array_equal(first[0], first[2])

@@ -89,6 +89,15 @@ def test_syntactic_surprisal_is_counted_on_the_other_story(table):
     )
 
 
+def test_a_pipeline_folder_that_changes_is_parsed_afresh(dog, tmp_path):
+    nlp = spacy.load("en_core_web_sm", exclude=["ner", "lemmatizer", "senter"])
+    nlp.to_disk(tmp_path)
+    assert labels(features.pos(dog, pipeline=tmp_path)).split()[1] == "NOUN"
+    nlp.get_pipe("attribute_ruler").add([[{"LOWER": "dog"}]], {"POS": "X"})
+    nlp.to_disk(tmp_path)
+    assert labels(features.pos(dog, pipeline=tmp_path)).split()[1] == "X"
+
+
 def test_a_missing_pipeline_gives_the_install_command(dog):
     with pytest.raises(InputError, match="python -m spacy download xx_absent_sm"):
         features.pos(dog, pipeline="xx_absent_sm")

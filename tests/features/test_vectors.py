@@ -35,14 +35,30 @@ def test_case_is_kept_where_the_file_has_it_and_keys_may_hold_spaces(table, tmp_
     assert static(table(a="Bill BILL at"), tmp_path / "v.txt").values.tolist() == [[3, 4], [1, 2], [5, 6]]
 
 
-def test_a_pipelines_vectors_are_labelled_as_such(table):
-    found = static(table(a="river didn't"), "en_core_web_md")
-    np.testing.assert_array_equal(
-        found[0], spacy.load("en_core_web_md", enable=["ner"]).vocab["river"].vector
-    )
-    assert (found.attrs["language_model"], found.attrs["not_found"]) == ("spaCy en_core_web_md", [])
+def test_capitals_and_clitics_find_their_own_entries(table, tmp_path):
+    (tmp_path / "v.txt").write_text("US 1\nus 2\ns 3\n's 4\nlet 5\nI 6\ni 7\n".replace("\n", " 0\n"))
+    assert static(table(a="LET 'S LET US I"), tmp_path / "v.txt").values[:, 0].tolist() == [5, 4, 5, 2, 6]
+
+
+def test_a_pipelines_vectors_are_taken_unless_they_are_absent_or_pruned(table, tmp_path, rng):
+    nlp, words = spacy.blank("en"), table(a="oar Oar keel mast")
+    nlp.to_disk(tmp_path)
     with pytest.raises(InputError, match="has no word vectors"):
-        static(table(a="river"), "en_core_web_sm")
+        static(words, tmp_path)
+    vectors = rng.normal(size=(3, 4)).astype(np.float32)
+    for word, vector in zip(("oar", "keel", "mast"), vectors, strict=True):
+        nlp.vocab.set_vector(word, vector)
+    nlp.vocab.vectors.add(nlp.vocab.strings.add("Oar"), row=nlp.vocab.vectors.find(key="oar"))
+    nlp.to_disk(tmp_path)
+    found = static(words, tmp_path)
+    np.testing.assert_array_equal(found, vectors[[0, 0, 1, 2]])
+    assert (found.attrs["language_model"], found.attrs["not_found"]) == (f"spaCy {tmp_path.name}", [])
+    nlp.vocab.prune_vectors(2)
+    nlp.to_disk(tmp_path)
+    with pytest.raises(InputError, match="pruned table.*share 2 vectors"):
+        static(words, tmp_path)
+    with pytest.raises(InputError, match="pruned table.*ending in _lg"):
+        static(words, "en_core_web_md")
 
 
 @pytest.mark.parametrize(

@@ -71,9 +71,10 @@ def test_shared_passes_give_every_context_direction_lag_and_layer(words):
         for direction in ("past", "future")
         for lag in range(min(context, 4))
     ]
+    about = {"revision": features.fetch_model(SMALL).name, "precision": "float32", "lower_cased": 0}
     for window, space in contextual_many(words, SMALL, {window: window for window in windows}).items():
         assert_close(space, one_by_one(words, SMALL, window))
-        assert space.attrs == {"kind": "contextual", "language_model": SMALL, **window._asdict()}
+        assert space.attrs == {"kind": "contextual", "language_model": SMALL, **window._asdict(), **about}
 
 
 def test_only_gpt2s_true_last_layer_is_normalised(words):

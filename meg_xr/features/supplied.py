@@ -13,12 +13,14 @@ from meg_xr.errors import InputError
 from meg_xr.features.arrays import as_features, timed
 from meg_xr.features.controls import fill_untimed
 from meg_xr.io import tables
+from meg_xr.io.word_file import LABEL
 from meg_xr.schema import check_words, text
 
 Source: TypeAlias = pd.DataFrame | pd.Series | np.ndarray | str | os.PathLike[str]
 
 # "column_1" is what read_table calls the unnamed row names that pandas and R write.
-_IDENTIFIERS = ("word", "label", "column_1", "text", "story", "onset")
+_LABELS = ("word", "label", "column_1", LABEL)
+_IDENTIFIERS = (*_LABELS, "text", "story", "onset")
 
 
 def from_table(
@@ -26,9 +28,10 @@ def from_table(
 ) -> xr.DataArray:
     """Features from a DataFrame, an array, a .npy file or a CSV or TSV file.
 
-    Rows are joined on word labels where the index or a ``word`` or ``label`` column has them. Otherwise there
-    must be one row per word, in order. A column of the words' text is compared with the table's. ``columns``
-    picks the features; by default they are all columns but the labels, ``text``, ``story`` and ``onset``.
+    Rows are joined on word labels where the index or a ``word_label``, ``word`` or ``label`` column has them.
+    Otherwise there must be one row per word, in order. A column of the words' text is compared with the
+    table's. ``columns`` picks the features; by default they are all columns but the labels, ``text``,
+    ``story`` and ``onset``.
     """
     check_words(words)
     what = str(source) if isinstance(source, str | os.PathLike) else "The features table"
@@ -37,7 +40,7 @@ def from_table(
     labels = _labels(words, table, found, what)
     rows = _by_order(words, table, what) if labels is None else _by_label(words, labels, what)
     for column in (found["text"], found["word"]):
-        if column is not None and (labels is None or column != labels.name):
+        if column is not None and (labels is None or not np.array_equal(text(table[column]), text(labels))):
             _compare_text(words[rows >= 0], text(table[column])[rows[rows >= 0]], what)
     if columns is None:
         columns = [column for column in table.columns if column not in found.values()]
@@ -78,7 +81,7 @@ def _load(source: Any, what: str, decimal: str | None) -> pd.DataFrame:
 
 def _labels(words: pd.DataFrame, table: pd.DataFrame, found: dict[str, Any], what: str) -> pd.Index | None:
     """The index or column that holds word labels, if there is one."""
-    candidates = [pd.Index(table[found[name]]) for name in _IDENTIFIERS[:3] if found[name] is not None]
+    candidates = [pd.Index(table[found[name]]) for name in _LABELS if found[name] is not None]
     counted = table.index.name == "line" or (
         table.index.name is None and table.index.equals(pd.RangeIndex(len(table)))
     )
@@ -87,6 +90,11 @@ def _labels(words: pd.DataFrame, table: pd.DataFrame, found: dict[str, Any], wha
             candidate.dtype.kind in "iu" or not candidate.isin(words["text"]).all()
         ):
             return candidate
+    if found[LABEL] is not None:
+        raise InputError(
+            f"{what} has labels such as {table[found[LABEL]][:1].tolist()} in {found[LABEL]!r}, but the words' "
+            f"are like {words.index[0]!r}. Use this word table's labels, or drop the column to go by order."
+        )
     if not counted and list(table.index) != list(words["text"]):
         raise InputError(
             f"{what} is indexed by labels such as {table.index[:1].tolist()}, but the words' are like "

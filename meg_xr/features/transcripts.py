@@ -15,6 +15,7 @@ from meg_xr.features.alignment import MIN_ALIGNED, WORD, match_words
 from meg_xr.features.arrays import story_rows
 from meg_xr.features.prose import Prose
 from meg_xr.io.tables import read_text
+from meg_xr.io.word_file import LABEL
 
 Text = str | os.PathLike[str]
 Texts = Text | Mapping[str, Text | Sequence[Text]]
@@ -180,6 +181,8 @@ def _expanded(table: pd.DataFrame, spoken: list[str], entries: list[_Entry], tex
                 separators[side] = separators[side] or " "
     timed = np.array([entry.word >= 0 for entry in entries])
     whole = table.reindex(pd.Index(labels, name=table.index.name))
+    if LABEL in whole:
+        whole[LABEL] = whole[LABEL].where(timed, labels)
     return whole.assign(
         text=np.where(timed, whole["text"].to_numpy(object), np.array(written, object)).tolist(),
         story=table["story"].iloc[0],

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from meg_xr import InputError
-from meg_xr.features import from_table
+from meg_xr.features import align_transcripts, from_table
 
 
 @pytest.fixture
@@ -18,10 +18,25 @@ def test_every_form_gives_the_same_features(words, frame, tmp_path):
     shuffled.rename_axis(None).to_csv(tmp_path / "unnamed.csv")
     frame.assign(Word=words["text"]).to_csv(tmp_path / "ordered.tsv", sep="\t", index=False)
     frame.reset_index(drop=True).to_csv(tmp_path / "numbered.csv")
-    forms = [shuffled, shuffled.reset_index(), frame.reset_index(drop=True), frame.set_index(words["text"])]
+    spoken = shuffled.assign(word=words["text"]).rename_axis("word_label")
+    spoken.to_csv(tmp_path / "saved.csv")
+    forms = [
+        spoken.reset_index(),
+        shuffled,
+        shuffled.reset_index(),
+        frame.reset_index(drop=True),
+        frame.set_index(words["text"]),
+    ]
     for source in [*forms, frame.to_numpy(), from_table(words, frame).T, *tmp_path.iterdir()]:
         np.testing.assert_allclose(from_table(words, source), frame, atol=1e-6, err_msg=str(source))
     assert from_table(words[3:], shuffled, columns=["b"]).equals(from_table(words[3:], frame["b"]))
+
+
+def test_words_added_from_a_transcript_have_labels_to_join_on(table):
+    words = table(a="owls hoot")
+    aligned = align_transcripts(words.assign(word_label=words.index), "old owls often hoot")
+    ratings = aligned[["word_label"]].assign(rating=[1, 2, 3, 4])[::-1].reset_index(drop=True)
+    assert from_table(aligned, ratings).values.ravel().tolist() == [1, 2, 3, 4]
 
 
 def test_numeric_labels_are_joined_not_counted(words, frame):
@@ -37,6 +52,7 @@ def test_numeric_labels_are_joined_not_counted(words, frame):
         (lambda frame: frame.to_numpy().T, "2 rows for 18 words"),
         (lambda frame: pd.concat([frame, frame]), "repeats the label"),
         (lambda frame: frame.rename(index=str.upper), "indexed by labels such as"),
+        (lambda frame: frame.assign(word_label="tale/1").reset_index(drop=True), "in 'word_label', but"),
         (lambda frame: frame.assign(text="The"), "'The' for the word mill/0001, which is 'old'"),
         (lambda frame: frame.assign(a=np.nan), "no finite number for 18"),
         (lambda frame: frame.assign(a=1e300), "no finite number for 18"),

@@ -94,13 +94,25 @@ def _positions(name: str, features: xr.DataArray, words: xr.Dataset, needed: np.
     return positions
 
 
+def check_width(name: str, width: int) -> None:
+    if width > MAX_FEATURES:
+        raise InputError(f"Features {name!r} have {width:,} columns; the limit is {MAX_FEATURES:,}.")
+
+
+def check_bands(name: str, n_bands: int, *, reduced: bool = False, parted: bool = False) -> None:
+    """Refuse to reduce a model of several bands, or to partition a model of one."""
+    if reduced and n_bands > 1:
+        raise InputError(f"components cannot reduce {name!r}, which has a penalty per band.")
+    if parted and n_bands < 2:
+        raise InputError(
+            f"Features {name!r} need two or more bands to partition. Build them with features.joint."
+        )
+
+
 def join(name: str, features: Any, words: xr.Dataset, subjects: list[Subject], out: Location | None) -> Model:
     """Match ``features`` to every subject's rows. Words that nobody has may be absent or NaN."""
     check_dims(features, f"Features {name!r}", ("word", "feature"), ("subject",))
-    if features.sizes["feature"] > MAX_FEATURES:
-        raise InputError(
-            f"Features {name!r} have {features.sizes['feature']:,} columns; the limit is {MAX_FEATURES:,}."
-        )
+    check_width(name, features.sizes["feature"])
     positions = _positions(name, features, words, np.unique(np.concatenate([one.words for one in subjects])))
     features = features.transpose(..., "word", "feature")
     tables = [(features.data, subjects)]
@@ -147,8 +159,7 @@ def reduce_models(models: list[Model], components: Components) -> None:
         if count is not None and (not isinstance(count, numbers.Integral) or count < 1):
             raise InputError(f"components must be a positive whole number, not {count!r}.")
         model = models[names.index(name)]
-        if count is not None and model.bands is not None:
-            raise InputError(f"components cannot reduce {name!r}, which has a penalty per band.")
+        check_bands(name, 1 if model.bands is None else model.bands.max() + 1, reduced=count is not None)
         model.components = None if count is None else int(count)
 
 

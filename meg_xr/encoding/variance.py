@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from meg_xr.encoding.fit import encode
-from meg_xr.errors import InputError
+from meg_xr.encoding.models import check_bands
 from meg_xr.schema import check_dims, coords_on, labelled, text
 from meg_xr.store import Location
 
@@ -30,10 +30,7 @@ def partition_variance(
     check_dims(features, f"Features {name!r}", ("word", "feature"), ("subject",))
     of_feature = text(features.band.values if "band" in features.coords and features.band.ndim else [])
     bands = list(dict.fromkeys(of_feature))
-    if len(bands) < 2:
-        raise InputError(
-            f"Features {name!r} need two or more bands to partition. Build them with features.joint."
-        )
+    check_bands(name, len(bands), parted=True)
     alone = {band: (band,) for band in bands}
     without = {band: tuple(other for other in bands if other != band) for band in bands}
     subsets: Mapping[tuple[str, ...], str] = {

@@ -12,6 +12,7 @@ import xarray as xr
 
 from meg_xr.encoding.costs import Shape
 from meg_xr.encoding.folds import make_folds
+from meg_xr.encoding.models import check_bands, check_width
 from meg_xr.encoding.plans import check_alphas, default_weightings
 from meg_xr.encoding.responses import sensor_blocks
 from meg_xr.errors import InputError
@@ -23,7 +24,7 @@ from meg_xr.study.building import feature_memory
 from meg_xr.study.compute import worker_size
 from meg_xr.study.options import Study
 from meg_xr.study.sources import Extent, Source
-from meg_xr.study.spaces import Joint, Neighbours
+from meg_xr.study.spaces import Joint, Neighbours, Residual
 
 
 @dataclass
@@ -44,7 +45,9 @@ class Outlook:
 def _bands(study: Study, name: str) -> int:
     space = study.spaces[name]
     if isinstance(space, Joint):
-        return sum(_bands(study, part) for part in space.of)
+        return sum(_bands(study, part) for part in set(space.of))
+    if isinstance(space, Residual):
+        return _bands(study, space.of)
     return len(space.offsets) if isinstance(space, Neighbours) else 1
 
 
@@ -92,6 +95,9 @@ def check_study(study: Study, source: Source) -> Outlook:
     disk = sum(one.disk for one in extent.recordings) + 4 * len(words) * sum(widths.values())
     for name, space in study.fitted.items():
         n_bands = _bands(study, name)
+        for used in filter(None, (name, space.beyond)):
+            check_width(used, widths[used])
+        check_bands(name, n_bands, reduced=bool(space.components), parted=getattr(space, "partition", False))
         shape = Shape(
             n_rows,
             widths[name],

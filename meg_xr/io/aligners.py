@@ -3,102 +3,108 @@
 import json
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from praatio.utilities.errors import PraatioException
-from praatio.utilities.textgrid_io import parseTextgridStr
 
 from meg_xr.errors import InputError
 from meg_xr.io.tables import find_column, read_text
 
 WORD_TIERS = ("words", "word", "ORT-MAU", "ORT", "tokens", "TokensAlign")
-_TIER_SIZE = re.compile(
-    r'^\s*(?:intervals|points): ?size ?= ?(\d+)|^"(?:IntervalTier|TextTier)"\s+".*"\s+\S+\s+\S+\s+(\d+)', re.M
-)
+_SPOKEN = re.compile(r"\w")  # punctuation takes no time
+_FIELDS = {"IntervalTier": ("start", "end", "text"), "TextTier": ("start", "text")}
+# Every text form of a TextGrid is a series of quoted texts and free-standing numbers; the rest is comment.
+# praatio reads neither exponents, negative times nor the chronological form.
+_VALUE = re.compile(r'("(?:[^"]|"")*"|(?<![^\s=])[+-]?\.?\d[^\s!]*)|!.*|\[.*?\]')
 
 
 def read_textgrid(path: Path, tier: str | None) -> pd.DataFrame:
-    """One tier of a long or short TextGrid, as strings in the columns text, start and end."""
-    # praatio loses the last interval of a short TextGrid that does not end in a line break.
-    text = "\n".join(line.rstrip() for line in re.split(r"\r\n?|\n", read_text(path)) if line.strip()) + "\n"
-    text = text.replace('"TextGrid"\n', '"TextGrid"\n\n', 1)
-    if "TextGrid" not in text[:200]:
-        raise InputError(f"{path} is not a TextGrid. In Praat, use 'Save as text file'.")
-    if re.search(r"^\s*(?:xmin|number) ?= ?-0*\.?0*[1-9]", text, re.M):  # praatio would drop the sign
-        raise InputError(f"{path} has negative times. In Praat, use 'Shift times to' so that it starts at 0.")
+    """One tier of a long, short or chronological TextGrid, as strings. The tier names the axis of columns."""
+    text = read_text(path).replace("\r", "\n")
+    if "TextGrid" not in text[:200] or text.startswith("ooBinary"):
+        raise InputError(f"{path} is not a TextGrid in text form. In Praat, use 'Save as text file'.")
+    found = filter(None, _VALUE.findall(text))
     try:
-        tiers = parseTextgridStr(text, includeEmptyIntervals=True)["tiers"]
-    except (PraatioException, ValueError, IndexError):
-        raise InputError(f"{path} is a damaged TextGrid. Open it in Praat and save it as text.") from None
-    chosen = _choose_tier(path, [found["name"] for found in tiers], tier)
-    entries = tiers[chosen]["entries"]
-    sizes = [int(long or short) for long, short in _TIER_SIZE.findall(text)]
-    if len(sizes) != len(tiers) or sizes[chosen] != len(entries):
-        raise InputError(
-            f"{path}: the tier {tiers[chosen]['name']!r} holds {len(entries)} intervals, which is not the "
-            "number it declares. The file is cut short or was edited; save it again from Praat."
+        tiers = _tiers(
+            value[1:-1].replace('""', '"').strip() if value[0] == '"' else value for value in found
         )
-    columns = ["start", "end", "text"] if tiers[chosen]["class"] == "IntervalTier" else ["start", "text"]
-    index = pd.RangeIndex(1, len(entries) + 1, name="interval")
-    return pd.DataFrame([tuple(entry) for entry in entries], columns=columns, index=index, dtype=object)
+    except (StopIteration, ValueError, KeyError):
+        raise InputError(
+            f"{path} does not hold the intervals that it declares: it is cut short, or a text has a quote mark "
+            "that is not doubled. Save it again from Praat."
+        ) from None
+    name, fields, rows = tiers[_choose_tier(path, [name for name, _, _ in tiers], tier)]
+    index = pd.RangeIndex(1, len(rows) + 1, name="interval")
+    return pd.DataFrame(rows, index, pd.Index(fields, name=name), dtype=object)
+
+
+def _tiers(values: Iterator[str]) -> list[tuple[str, tuple[str, ...], list[list[str]]]]:
+    """Each tier's name, fields and rows. The chronological form has the rows last, led by their tier's number."""
+    chronological, tiers = "chronological" in next(values), []
+    *_, n_tiers = [next(values) for _ in range(3 if chronological else 4)]
+    for _ in range(int(n_tiers)):
+        kind, name, _, _ = [next(values) for _ in range(4)]
+        size = 0 if chronological else int(next(values))
+        tiers.append((name, _FIELDS[kind], [[next(values) for _ in _FIELDS[kind]] for _ in range(size)]))
+    for number in values:
+        _, fields, rows = dict(enumerate(tiers * chronological, 1))[int(number)]
+        rows.append([next(values) for _ in fields])
+    return tiers
 
 
 def _choose_tier(path: Path, names: list[str], tier: str | None) -> int:
-    found: Sequence[str | None]
-    if tier is not None:
-        found = [find_column(names, [tier])]
-    elif len(names) == 1 and not names[0].casefold().startswith("phon"):
-        return 0
-    else:
-        # The Montreal Forced Aligner names a speaker's tier "speaker - words".
-        by_speaker = [name for name in names if re.search(r"\bwords?$", name, re.I)]
-        found = by_speaker if len(by_speaker) > 1 else [find_column(names, [*WORD_TIERS, *by_speaker])]
-    if len(found) != 1 or found[0] is None or names.count(found[0]) > 1:
+    # The Montreal Forced Aligner names a speaker's tier "speaker - words".
+    by_speaker = [name for name in names if re.search(r"\bwords?$", name, re.I)]
+    only = names if len(names) == 1 and not re.search(r"(?i)phon|syll|^mau$", names[0]) else []
+    found = find_column(names, [tier] if tier else [*WORD_TIERS, *by_speaker, *only])
+    if found is None or names.count(found) > 1 or (len(by_speaker) > 1 and not tier):
         problem = f"has no single tier {tier!r}" if tier else "has no tier that is plainly the words"
         raise InputError(f"{path} {problem}. Name one with tier=; it has: {names}.")
-    return names.index(found[0])
+    return names.index(found)
 
 
-def read_json(path: Path) -> pd.DataFrame:
-    """The words of a JSON file, as strings in a column per field."""
+def read_json(path: Path) -> tuple[pd.DataFrame, list[str]]:
+    """The words of a JSON file, as strings in a column per field, and the pieces that were joined to them."""
     text = read_text(path)
     try:
         content = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON: {error}. Export it again.") from None
-    records = _word_records(content)
-    if not records or not all(isinstance(record, dict) for record in records):
+    if isinstance(content, dict):
+        lists = (content.get(key) for key in ("words", "word_segments", "segments", "chunks"))
+        content = next(filter(None, lists), None)
+    items = content if isinstance(content, list) else []
+    nested = (item.get("words") for item in items if isinstance(item, dict))
+    segments = [words for words in nested if isinstance(words, list)]
+    entries = [(i, entry) for segment in segments or [items] for i, entry in enumerate(segment)]
+    if not entries or not all(isinstance(entry, dict) for _, entry in entries):
         raise InputError(
             f"{path} has no timed words: expected a list 'words', at the top or in each of 'segments'. "
             "With Whisper, ask for word timestamps."
         )
-    rows = [as_cells(_with_times(record)) for record in records]
-    return pd.DataFrame(rows, index=pd.RangeIndex(1, len(rows) + 1, name="entry"), dtype=object).fillna("")
-
-
-def _word_records(content: Any) -> list[Any]:
-    if isinstance(content, dict):
-        lists = (content.get(key) for key in ("words", "word_segments", "segments", "chunks"))
-        content = next((found for found in lists if isinstance(found, list) and found), [])
-    if not isinstance(content, list):
-        return []
-    segments = [item for item in content if isinstance(item, dict) and isinstance(item.get("words"), list)]
-    return [word for segment in segments for word in segment["words"]] if segments else content
-
-
-def _with_times(record: dict[str, Any]) -> dict[str, Any]:
-    """Whisper run through transformers gives a pair, ``timestamp``, in place of start and end."""
-    pair = record.get("timestamp")
-    return {**record, "start": pair[0], "end": pair[-1]} if isinstance(pair, list) and pair else record
+    # Whisper starts a word with a space, in languages that have spaces, and gives its other pieces none.
+    key = "word" if any("word" in entry for _, entry in entries) else "text"
+    texts = [str(entry.get(key) or "") for _, entry in entries]
+    spaced = sum(1 if text[0] == " " else -1 for text in texts if _SPOKEN.search(text)) >= 0
+    rows, pieces, word = {}, [], dict[str, str]()
+    for n, ((place, entry), text) in enumerate(zip(entries, texts, strict=True), 1):
+        if isinstance(pair := entry.get("timestamp"), list) and pair:  # Whisper, run through transformers
+            entry = entry | {"start": pair[0], "end": pair[-1]}
+        if spaced and place and text[:1].strip():
+            timed = ["end"] if _SPOKEN.search(word.get(key, "")) else ["start", "end"]
+            word |= {name: as_cell(entry.get(name)) for name in timed if _SPOKEN.search(text)}
+            word[key] = word.get(key, "") + as_cell(text)
+            pieces.append(text)
+        else:
+            rows[n] = word = as_cells(entry)
+    return pd.DataFrame([*rows.values()], pd.Index([*rows], name="entry"), dtype=object).fillna(""), pieces
 
 
 def as_cells(record: dict[Any, Any]) -> dict[str, str]:
     """A record's plain values as the strings that a table would hold."""
-    plain = {key: value for key, value in record.items() if isinstance(value, str | int | float)}
-    return {str(key): as_cell(value) for key, value in plain.items()}
+    return {str(key): as_cell(value) for key, value in record.items() if isinstance(value, str | int | float)}
 
 
 def as_cell(value: Any) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -10,46 +11,58 @@ from meg_xr.errors import InputError
 
 TEXT_COLUMNS = ("word", "words", "text", "token", "label", "story")
 MISSING = frozenset({"", "n/a", "N/A", "NA", "#N/A", "nan", "NaN", "None", "null", "NULL"})
-_WHOLE = "0"
 _TOTAL = re.compile(r"(?i:(?:grand )?totals?|sum):?")
-_POINT = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?|[iI]nf)")
-_COMMA = re.compile(r"[+-]?(?:\d+(?:,\d*)?|,\d+)(?:[eE][+-]?\d+)?")
-_COMMA_GROUPS = re.compile(r"[+-]?(?:[1-9]\d{0,2}(?:,\d{3})+|\d{1,3})(?:\.\d+)?")
-_POINT_GROUPS = re.compile(r"[+-]?(?:[1-9]\d{0,2}(?:\.\d{3})+|\d{1,3})(?:,\d+)?")
+_FORM = r"[+−-]?(?:(?:\d+(?:P\d*)?|P\d+)(?:[eE][+-]?\d+)?|[1-9]\d?\d?(?:G\d{3})+(?:P\d+)?|[iI]nf)"
+# By decimal mark, P; the other mark, G, may group thousands.
+_NUMBER = {p: re.compile(_FORM.replace("P", f"[{p}]").replace("G", f"[{'.,'.strip(p)}]")) for p in ".,"}
 
 
 def is_number(cell: str) -> bool:
-    return bool(_POINT.fullmatch(cell) or _COMMA.fullmatch(cell))
+    return any(pattern.fullmatch(cell) for pattern in _NUMBER.values())
 
 
 def with_numbers(
-    cells: pd.DataFrame,
-    source: object,
-    *,
-    as_text: Collection[str] = TEXT_COLUMNS,
-    decimal: str | None = None,
+    cells: pd.DataFrame, source: object, as_text: Collection[str], decimal: str | None
 ) -> pd.DataFrame:
-    """Turn each column of numbers in a table of strings into integers or floats."""
+    """Turn each column of numbers in a table of strings into integers or floats. Drop a row of totals."""
     if decimal not in (None, ".", ","):
         raise InputError(f"decimal must be '.' or ',', not {decimal!r}.")
     kept = {name.casefold() for name in as_text}
-    columns = {name: cells[name].tolist() for name in cells}
-    candidates = {name: values for name, values in columns.items() if name.casefold() not in kept}
-    plain = {name: read for name, values in candidates.items() if (read := _plain(values)) is not None}
-    marks = {name: _decimal_marks(values) for name, values in candidates.items() if name not in plain}
-    if decimal == "," or any("," in found for found in marks.values()):  # then a point may group thousands
-        marks |= {name: _decimal_marks(columns[name]) for name in plain}
-    certain = "".join(set(marks.values()) & {".", ","})
-    typed = {}
-    for name, values in columns.items():
-        found = marks.get(name, "")
+    columns = {name: cells[name].to_numpy() for name in cells}
+    readings = {name: _readings(values) for name, values in columns.items() if name.casefold() not in kept}
+    # 1,250 and 1.250 have two readings. The user chooses, or else the table's other numbers do.
+    certain = {decimal} if decimal else {"".join(found) for found in readings.values()} & {".", ","}
+    for name, found in readings.items():
+        if len(found) == 2 and len(certain) == 1:
+            found = {mark: found[mark] for mark in certain}
+        elif len(found) == 2 and len(commas := cells[name][cells[name].str.contains(",")]):
+            raise InputError(
+                f"{source}, line {commas.index[0]}: {commas.iloc[0]!r} in the column {name!r} may have a "
+                "decimal comma or a thousands separator. Say which with decimal=',' or decimal='.'."
+            )
         if found:
-            mark = found if len(found) == 1 else _settle(cells[name], decimal or certain, source)
-            typed[name] = _narrowed(_parse(values, mark))
-        else:
-            typed[name] = _narrowed(plain[name]) if name in plain else np.array(values, dtype=object)
-    table = pd.DataFrame(typed, index=cells.index)
+            values = next(iter(found.values()))
+            whole = np.all(np.abs(values) < 2**53) and np.all(values == np.round(values))
+            columns[name] = values.astype(np.int64) if whole else values
+    table = pd.DataFrame(columns, index=cells.index)
     return table.iloc[:-1] if _ends_in_totals(table) else table
+
+
+def _readings(cells: np.ndarray) -> dict[str, np.ndarray]:
+    """The column's numbers by each decimal mark that fits all of them. Whole numbers need none: ""."""
+    text, found = "\n".join(values := cells.tolist()), {}
+    for mark in ".," if "." in text or "," in text else [""]:
+        with suppress(ValueError):
+            if mark != "," and "," not in text and "_" not in text:  # the quick way; Python would read 1_000
+                found[mark] = np.array(values, dtype=float)
+        if mark not in found and all(
+            cell in MISSING or _NUMBER[mark or "."].fullmatch(cell) for cell in values
+        ):
+            plain = (
+                text.replace("−", "-").replace("." if mark == "," else ",", "").replace(",", ".").split("\n")
+            )
+            found[mark] = np.array(["nan" if cell in MISSING else cell for cell in plain], dtype=float)
+    return {} if MISSING.issuperset(values) else found
 
 
 def _ends_in_totals(table: pd.DataFrame) -> bool:
@@ -61,54 +74,6 @@ def _ends_in_totals(table: pd.DataFrame) -> bool:
     return bool((np.isclose(values[-1], sums, rtol=1e-4) & (sums != values[-2]) & (sums != 0)).any())
 
 
-def _decimal_marks(values: list[str]) -> str:
-    """The decimal marks with which all the values read as numbers; ``_WHOLE`` if they need none."""
-    distinct = set(values) - MISSING
-    if not distinct:
-        return ""
-    distinct = {value.replace("\N{MINUS SIGN}", "-") for value in distinct}
-    marks = ""
-    for mark, plain, grouped in ((".", _POINT, _COMMA_GROUPS), (",", _COMMA, _POINT_GROUPS)):
-        if all(map(plain.fullmatch, distinct)) or all(map(grouped.fullmatch, distinct)):
-            marks += mark
-    return marks if len(marks) < 2 or any("," in v or "." in v for v in distinct) else _WHOLE
-
-
-def _settle(column: pd.Series, mark: str, source: object) -> str:
-    """Choose between two readings of 1,234 or 1.234, by the mark that the table's other numbers use."""
-    if len(mark) == 1:
-        return mark
-    commas = column[column.str.contains(",")]
-    if commas.empty:
-        return "."
-    raise InputError(
-        f"{source}, line {commas.index[0]}: {commas.iloc[0]!r} in the column {column.name!r} may have a "
-        "decimal comma or a thousands separator. Say which with decimal=',' or decimal='.'."
-    )
-
-
-def _parse(values: list[str], mark: str) -> np.ndarray:
-    swap = str.maketrans({"\N{MINUS SIGN}": "-", **({".": "", ",": "."} if mark == "," else {",": ""})})
-    known = {value: np.nan if value in MISSING else float(value.translate(swap)) for value in set(values)}
-    return np.array([known[value] for value in values])
-
-
-def _plain(values: list[str]) -> np.ndarray | None:
-    """The quick way, for a column of nothing but numbers as programs write them."""
-    if not values or "_" in "".join(values):  # Python reads 1_000
-        return None
-    try:
-        found = np.array(values, dtype=float)
-    except ValueError:
-        return None
-    return found if np.isfinite(found).all() else None
-
-
-def _narrowed(values: np.ndarray) -> np.ndarray:
-    whole = np.all(np.abs(values) < 2**53) and np.all(values == np.round(values))
-    return values.astype(np.int64) if whole else values
-
-
 def numbers(column: pd.Series, source: object) -> np.ndarray:
     """A column of ``read_table`` that must hold numbers, as floats; NaN where a cell is empty."""
     if column.dtype.kind in "fiu":
@@ -116,7 +81,7 @@ def numbers(column: pd.Series, source: object) -> np.ndarray:
     given = column[~column.astype(str).isin(MISSING) & column.notna()].astype(str)
     if given.empty:
         return np.full(len(column), np.nan)
-    pattern = max(_POINT, _COMMA, key=lambda p: sum(bool(p.fullmatch(value)) for value in given))
+    pattern = max(_NUMBER.values(), key=lambda p: sum(bool(p.fullmatch(value)) for value in given))
     line = next((line for line, value in given.items() if not pattern.fullmatch(value)), given.index[0])
     raise InputError(
         f"{source}, {column.index.name or 'row'} {line}: {given[line]!r} in the column {column.name!r} is "

@@ -1,38 +1,36 @@
-"""The words of one file or table: find its columns, tell words from other rows, and put times in seconds."""
+"""The words of one file or table: find its columns, keep its words, and put times in seconds."""
 
 import ast
 import re
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from meg_xr.errors import AnalysisWarning, InputError
 from meg_xr.io.aligners import as_cell, as_cells, read_json, read_textgrid
-from meg_xr.io.numerals import numbers, with_numbers
-from meg_xr.io.tables import find_column, read_cells
+from meg_xr.io.numerals import MISSING, numbers, with_numbers
+from meg_xr.io.tables import find_column, read_text, split_cells
+from meg_xr.io.word_rows import MARKED, OTHER_EVENT, sort_rows
+from meg_xr.io.word_rows import PAUSES as PAUSES
 
 TEXT = ("word", "text", "words", "token", "orthography", "label")
 ONSET = ("onset", "word_onset", "onset_time", "start", "start_time", "begin", "xmin", "tmin", "time")
 END = ("offset", "word_offset", "offset_time", "end", "end_time", "stop", "xmax", "tmax")
 DURATION = ("duration", "word_duration", "dur")
 STORY = ("story", "story_id", "section", "chapter", "passage")
-PAUSES = re.compile(
-    r"|#|n/a|sp|sil|spn|SIL|(?i:[<{\[(](?:sil|sp|sl|p:?|eps|pause|silence|ns|br|lg|\*)[>}\])])"
-)
 # The column that repeats the index, because MNE's metadata and most files keep only columns.
 LABEL = "word_label"
 UNITS = {"s": "s", "sec": "s", "seconds": "s", "ms": "ms", "msec": "ms", "milliseconds": "ms"}
 UNITS |= {"sample": "samples", "samples": "samples"}
 
 _UNIT_IN_NAME = re.compile(rf"(.+?)[\s_(\[]+({'|'.join(UNITS)})[)\]]?", re.I)
-_BAD_SPAN = re.compile(r"(?i:bad)[_ ].*")
-_OTHER_KIND = re.compile(r"'kind': '(?!word')")
-_OTHER_EVENTS = re.compile(r"(?i:(?:phon|syllab|morph|sound|audio|sentence|phrase|response|button|bad_).*)")
+_PHONEME = re.compile(r"[^\t]*+\t[^\t]*+\tphoneme\t")
 _LABEL = re.compile(r".+/\d{4,}")
 _RESERVED = ("word", "text", "onset", "story", "duration")
 
@@ -65,59 +63,100 @@ class WordFile:
     """``table`` has text, onset (NaN if untimed), story if the source names it, and the other columns."""
 
     table: pd.DataFrame
-    bad_spans: tuple[tuple[float, float, str], ...] = ()  # onset, duration, description
+    bad_spans: tuple[tuple[float, float, str], ...] = ()  # onset, duration, description; joins too
+    understood: dict[str, Any] = field(default_factory=dict)  # source, columns by role, and left_out
+    untimed: tuple[tuple[int, str], ...] = ()  # the position of the last timed word before it or -1, and text
 
 
 def read_word_file(source: Path | pd.DataFrame, reading: Reading, sfreq: float | None = None) -> WordFile:
     """Read one source of words. The result is shared between calls, so do not change it."""
     if isinstance(source, pd.DataFrame):
         cells = source.astype(object).map(as_cell).astype(object).rename(columns=str)
-        return _interpret(cells.reset_index(drop=True), "The word table", reading, sfreq)
+        return _interpret(cells.reset_index(drop=True), "The word table", reading, sfreq, {})
     stat = source.stat() if source.exists() else None
     return _read(source, stat and (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns), reading, sfreq)
 
 
 @lru_cache(maxsize=512)
 def _read(path: Path, version: object, reading: Reading, sfreq: float | None) -> WordFile:
-    suffix = path.suffix.lower()
+    suffix, left_out = path.suffix.lower(), {}
     if suffix in (".xlsx", ".xls", ".ods"):
         raise InputError(f"{path} is a workbook. Save its sheet of words as CSV (UTF-8).")
     if suffix == ".textgrid":
         cells = read_textgrid(path, reading.tier)
     elif suffix == ".json":
-        cells = read_json(path)
+        cells, left_out["a piece joined to the word before it"] = read_json(path)
     else:
-        names = [*TEXT, *ONSET, *filter(None, [reading.text, reading.onset])]
-        cells = read_cells(path, names=names, needless=None if reading.text == "kind" else _is_phoneme)
-    return _interpret(cells, str(path), reading, sfreq)
+        lines = read_text(path).splitlines() or [""]
+        if lines[0].startswith("onset\tduration\ttrial_type\t") and reading.text in (None, "word"):
+            # Three lines in four of MEG-MASC's events are phonemes, which would take most of the time.
+            blank = lines.count("")
+            lines = ["" if "'kind': 'phoneme'" in line or _PHONEME.match(line) else line for line in lines]
+            left_out[OTHER_EVENT] = ["phoneme"] * (lines.count("") - blank)
+        cells = split_cells(lines, path, [*TEXT, *ONSET, *filter(None, [reading.text, reading.onset])])
+    return _interpret(cells, str(path), reading, sfreq, left_out)
 
 
-def _is_phoneme(header: str, line: str) -> bool:
-    """Three lines in four of MEG-MASC's events are phonemes, in either of its forms."""
-    by_column = "\tphoneme\t" in line and "\tword\t" not in line and "\tkind\t" in header
-    return by_column or "'kind': 'phoneme'" in line
-
-
-def _interpret(cells: pd.DataFrame, source: str, reading: Reading, sfreq: float | None) -> WordFile:
+def _interpret(
+    cells: pd.DataFrame, source: str, reading: Reading, sfreq: float | None, left_out: dict[str, list[str]]
+) -> WordFile:
+    """``left_out`` holds, for each reason, a value of every row that it applies to."""
     if all(name == name.upper() for name in cells):
         cells = cells.rename(columns=str.lower)
-    spans = _bad_spans(cells, source, reading)
     cells = with_label_column(_unpack_literals(cells, source))
-    text = _column(cells, source, "text", reading.text, TEXT)
-    onset = _column(cells, source, "onset", reading.onset, ONSET)
-    story = _column(cells, source, "story", reading.story, STORY)
-    cells = cells[_is_word(cells, text)]
-    if cells.empty:
+    text, onset, story = (_column(cells, source, role, reading) for role in ("text", "onset", "story"))
+    duration = _find(cells, DURATION)
+    roles = {"text": text, "onset": onset, "story": story}
+    roles |= {"duration": duration} if duration else {"end": _find(cells, END)}
+    why, shown = sort_rows(cells, text, onset, duration)
+    for reason in dict.fromkeys(why[why != ""]):
+        left_out[reason] = left_out.get(reason, []) + shown[why == reason].tolist()
+    if (words := cells[why == ""]).empty:
         raise NoWords(f"{source} has no word events in its column {text!r}. Name another with text=.")
-    _refuse_sentences(cells[text], source)
-    cells = cells[[name for name in cells if name in (text, onset) or _has_values(cells[name])]]
-    typed = with_numbers(cells, source, as_text=[text, story or text], decimal=reading.decimal)
-    table = {"text": typed[text], **_times(typed, onset, source, reading.unit, sfreq)}
-    if story in typed:
-        table["story"] = _stories(typed[story], source)
-    for name in typed.columns.drop([text, onset, story, _find(typed, DURATION)], errors="ignore"):
+    _check_texts(words[text].to_numpy()[:1000], source)
+    words, left_out["a further row of the same word"] = _merged(words, roles.values())
+    empty = [c for c, values in zip(words, words.to_numpy().T, strict=True) if {"", "n/a"}.issuperset(values)]
+    typed = with_numbers(words.drop(columns=set(empty) - {onset}), source, [text, story], reading.decimal)
+    table = {"text": typed[text], **_times(typed, roles, source, reading, sfreq)}
+    _check_onsets(table["onset"], typed.index, source, declared=bool(reading.unit or _unit_of(onset)))
+    table |= {"story": _stories(typed[story], source)} if story in typed else {}
+    for name in typed.columns.drop([text, onset, story, duration], errors="ignore"):
         table[f"source_{name}" if name in _RESERVED else name] = typed[name]
-    return WordFile(pd.DataFrame(table).reset_index(drop=True), spans)
+
+    spans = []
+    if MARKED in left_out:  # the words' times follow, because they may settle the decimal mark
+        marks = pd.concat([cells[why == MARKED], cells[why == ""]]).filter(
+            set(roles.values()) - {text, story}
+        )
+        times = _times(with_numbers(marks, source, [], reading.decimal), roles, source, reading, sfreq)
+        lengths = np.nan_to_num(times.get("duration", 0 * times["onset"]))
+        spans = list(zip(times["onset"].tolist(), lengths.tolist(), left_out[MARKED], strict=False))
+    missing = np.isnan(table["onset"])
+    before = np.maximum.accumulate(np.where(missing, -1, np.arange(len(missing))))[missing]
+    left_out["a word without an onset"] = untimed = typed[text][missing].tolist()
+    left_out["a row of totals"] = words[text].iloc[len(typed) :].tolist()
+    columns = {role: name for role, name in roles.items() if name in typed}
+    columns["unit"] = UNITS[_unit_of(onset) or reading.unit or "s"]
+    columns |= {"tier": cells.columns.name} if cells.index.name == "interval" else {}
+    counts = [
+        {"reason": k, "count": len(v), "examples": [*dict.fromkeys(v)][:5]} for k, v in left_out.items() if v
+    ]
+    return WordFile(
+        pd.DataFrame(table).reset_index(drop=True),
+        tuple(span for span in spans if not np.isnan(span[0])),
+        {"source": source, "columns": columns, "left_out": counts},
+        tuple(zip(before.tolist(), untimed, strict=True)),
+    )
+
+
+def _merged(cells: pd.DataFrame, identity: Iterable[str]) -> tuple[pd.DataFrame, list[str]]:
+    """One row for neighbours of one text and time, as a word's tokens are, without the values that differ."""
+    keys = np.column_stack([cells[name].to_numpy() for name in identity if name])
+    again = np.r_[False, (keys[1:] == keys[:-1]).all(axis=1)]
+    again[again] = [onset not in MISSING for onset in keys[again, 1]]
+    if again.any():
+        cells = cells[~again].mask(cells.groupby(np.cumsum(~again)).nunique().to_numpy() > 1, "")
+    return cells, keys[again, 0].tolist()
 
 
 def with_label_column(table: pd.DataFrame) -> pd.DataFrame:
@@ -134,37 +173,25 @@ def keeps_labels(table: pd.DataFrame) -> bool:
     return [str(label).rpartition("/")[0] for label in table[LABEL].tolist()] == table["story"].tolist()
 
 
-def _has_values(column: pd.Series) -> bool:
-    return not set(column.to_numpy()) <= {"", "n/a"}
-
-
-def _find(table: pd.DataFrame, names: Iterable[str]) -> str | None:
+def _find(table: pd.DataFrame, names: Iterable[str]) -> str:
     """As ``find_column``, but a name may end in its unit, as in "Onset (ms)"."""
     bare = {m[1] if (m := _UNIT_IN_NAME.fullmatch(name)) else name: name for name in table.columns[::-1]}
-    return bare.get(find_column(bare, names) or "")
+    return bare.get(find_column(bare, names) or "", "")
 
 
-def _column(cells: pd.DataFrame, source: str, role: str, asked: str | None, usual: tuple[str, ...]) -> str:
+def _unit_of(column: str) -> str | None:
+    match = _UNIT_IN_NAME.fullmatch(column)
+    return match[2].lower() if match else "samples" if column in ("sample", "samples") else None
+
+
+def _column(cells: pd.DataFrame, source: str, role: str, reading: Reading) -> str:
+    asked, usual = getattr(reading, role), {"text": TEXT, "onset": ONSET, "story": STORY}[role]
     found = find_column(cells.columns, [asked]) if asked else _find(cells, usual)
-    if found is None and (asked or role != "story"):
+    if not found and (asked or role != "story"):
         problem = f"no column {asked!r}" if asked else f"no column that is plainly the words' {role}"
-        error = NoWords if role == "text" else InputError
-        lead = "no word events: it has " if role == "text" else ""
+        error, lead = (NoWords, "no word events: it has ") if role == "text" else (InputError, "")
         raise error(f"{source} has {lead}{problem}. Name one with {role}=; it has: {list(cells)[:40]}.")
     return found or ""
-
-
-def _bad_spans(cells: pd.DataFrame, source: str, reading: Reading) -> tuple[tuple[float, float, str], ...]:
-    """MNE's "BAD_..." annotations, which mne-bids writes as rows of a BIDS events file."""
-    if not {"onset", "duration", "trial_type"} <= set(cells):
-        return ()
-    names = [name for name in set(cells["trial_type"].to_numpy()) if _BAD_SPAN.fullmatch(name)]
-    if not names:
-        return ()
-    rows = cells[cells["trial_type"].isin(names)]
-    times = with_numbers(rows[["onset", "duration"]], source, decimal=reading.decimal)
-    onsets, durations = (np.nan_to_num(numbers(times[name], source)).tolist() for name in times)
-    return tuple(zip(onsets, durations, rows["trial_type"], strict=True))
 
 
 def _unpack_literals(cells: pd.DataFrame, source: str) -> pd.DataFrame:
@@ -172,18 +199,18 @@ def _unpack_literals(cells: pd.DataFrame, source: str) -> pd.DataFrame:
     packed = cells["trial_type"].to_numpy() if "trial_type" in cells else []
     if not any(value.startswith("{'") for value in set(packed)):
         return cells
-    cells = cells[[value.startswith("{") and not _OTHER_KIND.search(value) for value in packed]]
     fields = []
-    for line, value in zip(cells.index, cells["trial_type"].to_numpy(), strict=True):
+    for line, value in zip(cells.index, packed, strict=True):
         try:
-            fields.append(_literal(value))
+            fields.append(_literal(value) if value.startswith("{") else {})
         except (ValueError, SyntaxError, TypeError, AttributeError, RecursionError, MemoryError):
             raise InputError(
                 f"{source}, line {line}: trial_type is not a dict of plain values: {value[:80]!r}. "
                 "Mend the line, or fetch the file again."
             ) from None
     unpacked = pd.DataFrame(fields, index=cells.index, dtype=object).fillna("")
-    cells = cells.assign(trial_type=unpacked.get("kind", ""))
+    kinds = [found.get("kind", "") if found else value for found, value in zip(fields, packed, strict=True)]
+    cells = cells.assign(trial_type=pd.Series(kinds, cells.index, dtype=object))
     return cells.join(unpacked.drop(columns=cells.columns, errors="ignore"))
 
 
@@ -192,68 +219,42 @@ def _literal(text: str) -> dict[str, str]:
     return as_cells(ast.literal_eval(re.sub(r"(?<=': )nan(?=[,}])", "None", text)))
 
 
-def _is_word(cells: pd.DataFrame, text: str) -> np.ndarray:
-    values = cells[text].to_numpy()
-    others = {v for v in set(values) if PAUSES.fullmatch(v) or (text == "trial_type" and _BAD_SPAN.match(v))}
-    keep = np.array([value not in others for value in values], dtype=bool)
-    for name in ("kind", "trial_type", "type", "tier"):
-        column = find_column(cells.columns, [name])
-        kinds = set() if column in (None, text) else set(cells[column].to_numpy())
-        # Rows for phonemes and the like may repeat the text of their word.
-        if name == "kind" or any(kind.lower() in ("word", "words") for kind in kinds):
-            others = {kind for kind in kinds if _OTHER_EVENTS.fullmatch(kind)}
-            keep &= ~cells[column].isin(others).to_numpy() if others else True
-    return keep
-
-
-def _refuse_sentences(texts: pd.Series, source: str) -> None:
-    if np.median([text.count(" ") for text in texts.to_numpy()[:1000]]) >= 2:
+def _check_texts(texts: np.ndarray, source: str) -> None:
+    tokens = np.mean([text.startswith(("Ġ", "▁", "##")) for text in texts]) > 0.05
+    if tokens or np.median([text.count(" ") for text in texts]) >= 2:
         raise InputError(
-            f"{source} holds phrases, not single words (first: {texts.iloc[0][:60]!r}). Name the words with "
-            "text= or tier=; with Whisper, ask for word timestamps."
+            f"{source} holds {'tokens' if tokens else 'phrases'}, not single words (first: {texts[0][:60]!r}). "
+            "Name the words with text= or tier=; with Whisper, ask for word timestamps."
         )
 
 
 def _stories(column: pd.Series, source: str) -> pd.Series:
+    """Names that differ only in letter case or spacing are one story, under its first spelling."""
     if len(blank := column.index[column.isin(["", "n/a"])]):
         raise InputError(
             f"{source}, {column.index.name or 'row'} {blank[0]}: the word has no {column.name!r}. Fill in "
             "every row, or name another column with story=."
         )
-    return column.replace({name: name[:-2] for name in column.unique() if re.fullmatch(r"\d+\.0", name)})
+    tidy = {name: re.sub(r"^(\d+)\.0$", r"\1", " ".join(name.split())) for name in column.unique()}
+    spelling = {name.casefold(): name for name in reversed(tidy.values())}
+    return column.map({name: spelling[tidy[name].casefold()] for name in tidy})
 
 
 def _times(
-    table: pd.DataFrame, onset: str, source: str, unit: str | None, sfreq: float | None
+    typed: pd.DataFrame, roles: dict[str, str], source: str, reading: Reading, sfreq: float | None
 ) -> dict[str, np.ndarray]:
     """Onset, and duration where it is known, in seconds."""
-
-    def seconds(column: str) -> np.ndarray:
-        declared = _unit_of(column) or unit or _unit_of(onset) or "s"
-        if onset == "sample" != column:  # beside BIDS's `sample`, `duration` is still in seconds
-            declared = "s"
-        rate = {"s": 1.0, "ms": 1000.0, "samples": sfreq}[UNITS[declared]]
-        if rate is None:
-            raise InputError(f"{source} counts time in samples. Give the recording's rate with sfreq=.")
-        return numbers(table[column], source) / rate
-
-    times = {"onset": seconds(onset)}
-    _check_onsets(times["onset"], table.index, source, declared=bool(unit or _unit_of(onset)))
-    if duration := _find(table, DURATION):
-        times["duration"] = seconds(duration)
-    elif end := _find(table, END):
-        times["duration"] = np.round(seconds(end) - times["onset"], 9)
+    times, onset = {}, roles["onset"]
+    for role in ("onset", "duration", "end"):
+        if (column := roles.get(role, "")) in typed:
+            unit = UNITS[_unit_of(column) or reading.unit or _unit_of(onset) or "s"]
+            unit = "s" if onset == "sample" != column else unit  # BIDS's `duration` stays in seconds
+            if (rate := {"s": 1.0, "ms": 1000.0, "samples": sfreq}[unit]) is None:
+                raise InputError(f"{source} counts time in samples. Give the recording's rate with sfreq=.")
+            times[role] = numbers(typed[column], source) / rate
+    if "end" in times:
+        times["duration"] = np.round(times.pop("end") - times["onset"], 9)
     return times
-
-
-def _unit_of(column: str) -> str | None:
-    match = _UNIT_IN_NAME.fullmatch(column)
-    return match[2].lower() if match else "samples" if column in ("sample", "samples") else None
-
-
-def _typical_step(onsets: np.ndarray) -> float:
-    steps = np.diff(onsets)
-    return float(np.median(steps[steps > 0])) if (steps > 0).any() else 1.0
 
 
 def _check_onsets(onsets: np.ndarray, rows: pd.Index, source: str, *, declared: bool) -> None:
@@ -262,18 +263,16 @@ def _check_onsets(onsets: np.ndarray, rows: pd.Index, source: str, *, declared: 
         raise InputError(f"{source} gives no word an onset. Name the column of times with onset=.")
     if np.isinf(onsets).any():
         raise InputError(f"{source}, {place} {rows[np.isinf(onsets)][0]}: the onset is infinite. Correct it.")
-    # Stories may share a table and rows may be out of order, so each check takes the more lenient reading.
-    if (step := _typical_step(np.sort(onsets[~untimed]))) > 30 and not declared:
+    steps = np.diff(timed := onsets[~untimed])
+    step = np.median(steps[steps > 0]) if (steps > 0).any() else 1.0
+    shuffled = 4 * (steps < 0).sum() > len(steps)  # then neighbouring rows are not neighbours in time
+    if (np.ptp(timed) / len(steps) if shuffled else step) > 30 and not declared:
         raise InputError(
             f"{source}: the words would be {step:g} s apart, so these times seem not to be seconds. "
             "Say what they are with unit='ms', unit='samples' or unit='s'."
         )
-    if (step := _typical_step(onsets[~untimed])) < 0.02:
-        raise InputError(
-            f"{source}: the words would be only {1000 * step:.2g} ms apart. Check unit= and onset=."
-        )
-    if untimed.any():
-        message = (
-            f"{source}: left out {untimed.sum()} word(s) without onset (first: {place} {rows[untimed][0]})."
-        )
+    if step < 0.02:
+        raise InputError(f"{source}: the words would be only {1000 * step:.2g} ms apart. Check their unit=.")
+    if n := untimed.sum():
+        message = f"{source}: left out {n} word(s) without onset (first: {place} {rows[untimed][0]})."
         warnings.warn(message, AnalysisWarning, stacklevel=2)

@@ -72,7 +72,7 @@ def test_real_word_tables_need_no_options(real_data):
         grid = mx.read_words(folder / f"lppEN_section{section}.TextGrid")
         theirs = textgrid.openTextgrid(folder / f"lppEN_section{section}.TextGrid", False).tiers[0].entries
         assert list(zip(grid["text"], grid["onset"], strict=True)) == [
-            (entry.label, entry.start) for entry in theirs if entry.label != "#"
+            (entry.label, entry.start) for entry in theirs if entry.label not in "#,"
         ]
     aligned = mx.read_words(folder / "mfa_michael.TextGrid")
     assert aligned["text"].tolist() == ["montreal", "forced", "aligner"]

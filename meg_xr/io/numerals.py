@@ -24,7 +24,7 @@ def is_number(cell: str) -> bool:
 def with_numbers(
     cells: pd.DataFrame, source: object, as_text: Collection[str], decimal: str | None
 ) -> pd.DataFrame:
-    """Turn each column of numbers in a table of strings into integers or floats. Drop a row of totals."""
+    """Turn each column of numbers in a table of strings into integers or floats."""
     if decimal not in (None, ".", ","):
         raise InputError(f"decimal must be '.' or ',', not {decimal!r}.")
     kept = {name.casefold() for name in as_text}
@@ -44,8 +44,7 @@ def with_numbers(
             values = next(iter(found.values()))
             whole = np.all(np.abs(values) < 2**53) and np.all(values == np.round(values))
             columns[name] = values.astype(np.int64) if whole else values
-    table = pd.DataFrame(columns, index=cells.index)
-    return table.iloc[:-1] if _ends_in_totals(table) else table
+    return pd.DataFrame(columns, index=cells.index)
 
 
 def _readings(cells: np.ndarray) -> dict[str, np.ndarray]:
@@ -65,13 +64,13 @@ def _readings(cells: np.ndarray) -> dict[str, np.ndarray]:
     return {} if MISSING.issuperset(values) else found
 
 
-def _ends_in_totals(table: pd.DataFrame) -> bool:
-    """Whether the last row says "Total" and holds a column's sum, as spreadsheets add it."""
-    if len(table) < 4 or not any(_TOTAL.fullmatch(str(cell)) for cell in table.iloc[-1]):
-        return False
-    values = table.select_dtypes("number").to_numpy(dtype=float)
-    sums = np.nansum(values[:-1], axis=0)
-    return bool((np.isclose(values[-1], sums, rtol=1e-4) & (sums != values[-2]) & (sums != 0)).any())
+def without_totals(cells: pd.DataFrame) -> pd.DataFrame:
+    """Drop a last row that says "Total" and holds a column's sum, as spreadsheets add it."""
+    if len(cells) < 4 or not any(map(_TOTAL.fullmatch, cells.iloc[-1])):
+        return cells
+    columns = [values for column in cells.to_numpy().T for values in _readings(column).values()]
+    sums = [v[-1] not in (0, v[-2]) and np.isclose(v[-1], np.nansum(v[:-1]), rtol=1e-4) for v in columns]
+    return cells.iloc[:-1] if any(sums) else cells
 
 
 def numbers(column: pd.Series, source: object) -> np.ndarray:

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from meg_xr.errors import InputError
-from meg_xr.io.numerals import MISSING, TEXT_COLUMNS, is_number, with_numbers
+from meg_xr.io.numerals import MISSING, TEXT_COLUMNS, is_number, with_numbers, without_totals
 from meg_xr.io.numerals import numbers as numbers
 
 MAX_BYTES = 500_000_000
@@ -27,12 +27,12 @@ def read_table(
 ) -> pd.DataFrame:
     """Read a delimited text file. The index, named ``line``, is each row's line in the file.
 
-    Tabs, semicolons, commas or bars may separate the cells. Title rows and empty rows are skipped. Columns of
+    Tabs, semicolons, commas or bars may separate the cells. Titles, totals and empty rows are skipped. Columns of
     numbers become numeric, except those named in ``as_text`` (in any letter case); all others stay text, so
     the words "None" and "NA" survive. ``decimal`` ("." or ",") settles numbers such as 1,234.
     """
     cells = split_cells(read_text(Path(path)).splitlines(), path, as_text)
-    return with_numbers(cells, path, as_text, decimal)
+    return with_numbers(without_totals(cells), path, as_text, decimal)
 
 
 def read_text(path: Path) -> str:
@@ -60,7 +60,7 @@ def split_cells(lines: list[str], source: object, names: Collection[str]) -> pd.
     delimiter = max(widths, key=lambda d: max(widths[d].values(), default=0))  # on which most rows agree
     start = _find_header(splits[delimiter], {name.casefold() for name in names}, source)
     header = splits[delimiter][start]
-    width, named = len(header), max(i for i, name in enumerate(header) if name) + 1
+    width, named = len(header), max((i + 1 for i, name in enumerate(header) if name), default=0)
     delimiter = delimiter if width > 1 else "\0"  # one column's commas are decimal or part of its text
     columns = [name or f"column_{i + 1}" for i, name in enumerate(header)]
     if repeated := [name for name, count in Counter(columns).items() if count > 1]:
@@ -70,7 +70,7 @@ def split_cells(lines: list[str], source: object, names: Collection[str]) -> pd.
         if n < done:
             continue
         cells, done = _split(lines, n, delimiter, width)
-        if cells == header or (len(cells) == 1 < width and cells[0].startswith("#")):
+        if not any(cells) or cells == header or (len(cells) == 1 < width and cells[0].startswith("#")):
             continue
         if len(cells) < named or any(cells[width:]):
             raise InputError(
@@ -95,7 +95,8 @@ def _split(lines: list[str], n: int, delimiter: str, width: int = 0) -> tuple[li
         with suppress(csv.Error):
             quoted = next(reader)
             whole_rows = sum(line.count(delimiter) >= width - 1 for line in lines[n : n + reader.line_num])
-            if whole_rows <= 1 and (len(quoted) == width or (reader.line_num == 1 and len(cells) != width)):
+            stray = len(cells) == width and (delimiter == "\t" or len(quoted) < width - 1)
+            if whole_rows <= 1 and (len(quoted) == width or (reader.line_num == 1 and not stray)):
                 cells, end = quoted, n + reader.line_num
     elif " " not in lines[n] and lines[n].isascii() and delimiter == "\t":  # nothing to strip
         return cells, end
@@ -109,8 +110,9 @@ def _find_header(rows: dict[int, list[str]], names: set[str], source: object) ->
     above = list(takewhile(lambda n: size[n] < full or not _has_data(rows[n]), rows))
     if not above and all(map(is_number, rows[first])):
         raise InputError(f"{source}, line {first + 1}: the table starts with numbers. Name its columns.")
-    # pandas and R leave the first column, their row names, without a name.
-    rank = {n: (len(names & set(map(str.casefold, rows[n]))), sum(map(bool, rows[n][1:]))) for n in above}
+    known = {n: len(names & set(map(str.casefold, row))) for n, row in rows.items()}
+    above += [n for n in rows if known[n] > 1 and not _has_data(rows[n])]  # a title may hold numbers
+    rank = {n: (known[n], sum(map(bool, rows[n][1:]))) for n in above}  # pandas and R leave the first unnamed
     return max(rank, key=rank.__getitem__, default=first)
 
 

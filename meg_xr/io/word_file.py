@@ -14,7 +14,7 @@ import pandas as pd
 
 from meg_xr.errors import AnalysisWarning, InputError
 from meg_xr.io.aligners import as_cell, as_cells, read_json, read_textgrid
-from meg_xr.io.numerals import MISSING, numbers, with_numbers
+from meg_xr.io.numerals import MISSING, numbers, with_numbers, without_totals
 from meg_xr.io.tables import find_column, read_text, split_cells
 from meg_xr.io.word_rows import MARKED, OTHER_EVENT, sort_rows
 from meg_xr.io.word_rows import PAUSES as PAUSES
@@ -103,7 +103,8 @@ def _interpret(
     """``left_out`` holds, for each reason, a value of every row that it applies to."""
     if all(name == name.upper() for name in cells):
         cells = cells.rename(columns=str.lower)
-    cells = with_label_column(_unpack_literals(cells, source))
+    n_rows, cells = len(cells), with_label_column(_unpack_literals(without_totals(cells), source))
+    left_out["a row of totals"] = ["Total"] * (n_rows - len(cells))
     text, onset, story = (_column(cells, source, role, reading) for role in ("text", "onset", "story"))
     duration = _find(cells, DURATION)
     roles = {"text": text, "onset": onset, "story": story}
@@ -134,7 +135,6 @@ def _interpret(
     missing = np.isnan(table["onset"])
     before = np.maximum.accumulate(np.where(missing, -1, np.arange(len(missing))))[missing]
     left_out["a word without an onset"] = untimed = typed[text][missing].tolist()
-    left_out["a row of totals"] = words[text].iloc[len(typed) :].tolist()
     columns = {role: name for role, name in roles.items() if name in typed}
     columns["unit"] = UNITS[_unit_of(onset) or reading.unit or "s"]
     columns |= {"tier": cells.columns.name} if cells.index.name == "interval" else {}
@@ -272,7 +272,9 @@ def _check_onsets(onsets: np.ndarray, rows: pd.Index, source: str, *, declared: 
             "Say what they are with unit='ms', unit='samples' or unit='s'."
         )
     if step < 0.02:
-        raise InputError(f"{source}: the words would be only {1000 * step:.2g} ms apart. Check their unit=.")
+        raise InputError(
+            f"{source}: the words would be only {1000 * step:.2g} ms apart. Check onset=, unit= and decimal=."
+        )
     if n := untimed.sum():
         message = f"{source}: left out {n} word(s) without onset (first: {place} {rows[untimed][0]})."
         warnings.warn(message, AnalysisWarning, stacklevel=2)

@@ -14,10 +14,11 @@ PAUSES = re.compile(
 )
 OTHER_EVENT, MARKED = "another kind of event", "a bad stretch or a join"
 _KINDS = ("kind", "trial_type", "type", "tier", "tier_name", "event_type", "event", "level")
-_WORD_KIND = re.compile(r"(?i:(?:.*[\W_])?words?)(?![a-z]).*")
+_WORD_KIND = re.compile(r"(?i:(?:.*[\W_])?words?(?!.?offset))(?![a-z]).*")
 _OTHERS = r"(?:.* - )?(?:phone(?:me)?|syllable|morpheme|sound|wav|response|button)s?"
 _OTHER_KIND = re.compile(rf"{_OTHERS}[\W_]*(?:onset|press)?[\W\d_]*", re.I)
-_OTHER_BESIDE_WORDS = re.compile(rf"(?i:{_OTHERS}|audio|fixation)(?![a-z]).*")  # else these may be conditions
+# In a column that calls no row a word, these would name conditions.
+_OTHER_BESIDE_WORDS = re.compile(rf"(?i:{_OTHERS}|audio|fixation|word.?offset)(?![a-z]).*")
 _MARK = re.compile(r"(?:bad|edge|new segment).*|boundary", re.I)
 _NEVER_SPOKEN = re.compile(r"(?:(?i:bad_|edge.boundary|new segment)|(?:Bad|BAD) ?(?:[A-Z][a-z]|bound)).*")
 _PHRASE_OR_CODE = re.compile(r"\S+ \S+ .+|.{16,}|[\d\W]+|.+\.\w{3}")
@@ -42,10 +43,9 @@ def sort_rows(cells: pd.DataFrame, text: str, onset: str, duration: str) -> tupl
         leave_out(others & ~words.get(name, np.False_), OTHER_EVENT, values)
     for name, values in events.items():
         if (marks := _matching(values, _MARK)).any():
-            plain = _annotations(values, texts, cells.get(duration)) & ~np.any([*words.values()], axis=0)
-            leave_out(
-                marks & (silent | (name in words) | plain | _matching(values, _NEVER_SPOKEN)), MARKED, values
-            )
+            sure = _annotations(values, texts[~silent], cells.get(duration)) & ~np.any([*words.values()], 0)
+            sure |= ~np.isin(values, [*set(values[marks & ~silent])])  # no row with a word has this name
+            leave_out(marks & (sure | (name in words) | _matching(values, _NEVER_SPOKEN)), MARKED, values)
     leave_out(_matching(texts, _NEVER_SPOKEN), MARKED, texts)
     leave_out(silent, "a pause, punctuation or a marker", texts)
     for name, is_word in words.items():
@@ -57,9 +57,9 @@ def sort_rows(cells: pd.DataFrame, text: str, onset: str, duration: str) -> tupl
 
 def _annotations(values: np.ndarray, texts: np.ndarray, durations: pd.Series | None) -> np.ndarray:
     """Words may share a column with MNE's annotations, and "bad", "edges" and "boundary" are spoken too."""
-    capitals = np.mean([text.isupper() for text in texts]) > 0.5
+    capitals = 2 * sum(map(str.isupper, texts)) > len(texts)
     lasts = np.False_ if durations is None else durations.str.contains("[1-9]").to_numpy(bool)
-    marks = re.compile(r"(?i:bad)[ -]\w.*|EDGE_.*" + ("" if capitals else "|BAD.*|EDGE.*"))
+    marks = re.compile(r"(?i:bad)[ -]\w.*|EDGE_.*" + ("" if capitals else r"|(?:BAD|EDGE)\b.*"))
     return _matching(values, marks) | ((values == "boundary") & ~lasts)
 
 
@@ -68,7 +68,8 @@ def _unlike_words(texts: np.ndarray, onsets: np.ndarray, is_word: np.ndarray) ->
 
     A name cannot tell whole sentences from the words of a condition "sentence", but their rows can.
     """
-    unlike, same = _matching(texts, _PHRASE_OR_CODE), onsets[1:] == onsets[:-1]
+    unlike = _matching(texts, _PHRASE_OR_CODE)
+    same = (onsets[1:] == onsets[:-1]) & (len(set(onsets)) > 1)  # times from each trial's start tell nothing
     together = np.r_[same & is_word[1:], False] | np.r_[False, same & is_word[:-1]]
     return pd.Series((unlike | together) - unlike[is_word].mean())
 

@@ -64,6 +64,12 @@ def test_stray_quotes_swallow_no_rows(tmp_path, delimiter):
     assert read_table(saved(tmp_path, "\n".join([f"word{delimiter}x", *lines])))["word"].tolist() == words
 
 
+@pytest.mark.parametrize("delimiter", [",", "\t"])
+def test_two_stray_quotes_in_a_line_swallow_no_cells(tmp_path, delimiter):
+    content = 'word x next\n"Go 1 on"\non" 2 she'.replace(" ", delimiter)
+    assert read_table(saved(tmp_path, content)).values.tolist() == [['"Go', 1, 'on"'], ['on"', 2, "she"]]
+
+
 def test_a_quoted_cell_may_hold_a_line_break_and_rows_keep_their_lines(tmp_path):
     table = read_table(saved(tmp_path, 'word,x,note\na,1,"two\nlines"\n\nb,2,\n'))
     assert table["note"].tolist() == ["two\nlines", ""]
@@ -110,6 +116,7 @@ def test_missing_numbers_are_nan_and_other_text_is_named(tmp_path):
         ("word,x\na,1\nb,2\none,,3\n", "utf-8", "line 4: 3 cell"),
         ("word,x,y\na,1,2\nb,2,3\nc,3", "utf-8", "line 4: 2 cell"),
         ("word,x,y\na,1,5,2,5\nb,2,5,3,5\n", "utf-8", "line 2: 5 cell"),
+        ('x,word,note\n1,a,b\n2,"one,"\n', "utf-8", "line 3: 2 cell"),
         ("0.5,1.5\n2.5,3.5\n", "utf-8", "line 1: the table starts with numbers"),
         ("word,x,x\na,1,2\n", "utf-8", "two columns are named 'x'"),
     ],

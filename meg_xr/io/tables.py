@@ -56,9 +56,9 @@ def split_cells(lines: list[str], source: object, names: Collection[str]) -> pd.
     if not filled:
         raise InputError(f"{source} is empty.")
     splits = {d: {n: _split(lines, n, d)[0] for n in filled[:60]} for d in "\t;,|"}
-    widths = {d: Counter(len(row) for row in rows.values() if len(row) > 1) for d, rows in splits.items()}
-    delimiter = max(widths, key=lambda d: max(widths[d].values(), default=0))  # on which most rows agree
-    start = _find_header(splits[delimiter], {name.casefold() for name in names}, source)
+    names = {name.casefold() for name in names}
+    delimiter = max(splits, key=lambda d: _fit(splits[d].values(), names))
+    start = _find_header(splits[delimiter], names, source)
     header = splits[delimiter][start]
     width, named = len(header), max((i + 1 for i, name in enumerate(header) if name), default=0)
     delimiter = delimiter if width > 1 else "\0"  # one column's commas are decimal or part of its text
@@ -103,6 +103,13 @@ def _split(lines: list[str], n: int, delimiter: str, width: int = 0) -> tuple[li
     return list(map(str.strip, cells)), end
 
 
+def _fit(rows: Collection[list[str]], names: set[str]) -> int:
+    """How many rows a delimiter gives the same width; twice that if it also finds a known column name."""
+    heads = (row for row in rows if len(row) > 1 and not re.search(r"\d", "".join(row)))
+    widths = Counter(len(row) for row in rows if len(row) > 1)
+    return max(widths.values(), default=0) * (1 + any(c.casefold() in names for row in heads for c in row))
+
+
 def _find_header(rows: dict[int, list[str]], names: set[str], source: object) -> int:
     """Of the rows above the first full row of numbers, the one with most known names, or else most cells."""
     size = {n: sum(cell not in MISSING for cell in row) for n, row in rows.items()}
@@ -111,7 +118,8 @@ def _find_header(rows: dict[int, list[str]], names: set[str], source: object) ->
     if not above and all(map(is_number, rows[first])):
         raise InputError(f"{source}, line {first + 1}: the table starts with numbers. Name its columns.")
     known = {n: len(names & set(map(str.casefold, row))) for n, row in rows.items()}
-    above += [n for n in rows if known[n] > 1 and not _has_data(rows[n])]  # a title may hold numbers
+    if not any(known[n] for n in above):  # those numbers may belong to a title
+        above += [n for n in rows if known[n] and not _has_data(rows[n])]
     rank = {n: (known[n], sum(map(bool, rows[n][1:]))) for n in above}  # pandas and R leave the first unnamed
     return max(rank, key=rank.__getitem__, default=first)
 

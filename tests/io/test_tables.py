@@ -81,6 +81,11 @@ def test_numbered_columns_and_unnamed_row_labels_are_a_header(tmp_path):
     assert table.to_dict("list") == {"column_1": ["a/0000", "a/0001"], "0": [0.5, 2.5], "1": [1.5, 3.5]}
 
 
+def test_commas_in_titles_and_numbers_do_not_outvote_the_delimiter(tmp_path):
+    table = read_table(saved(tmp_path, "Pond, a tale\nAnn, reading\nword;x\na;0,5\nb;1,5\n"))
+    assert table.values.tolist() == [["a", 0.5], ["b", 1.5]]
+
+
 def test_a_single_column_is_a_table(tmp_path):
     assert read_table(saved(tmp_path, "surprisal\n1.5\n2.5\n"))["surprisal"].tolist() == [1.5, 2.5]
     assert read_table(saved(tmp_path, "surprisal\n1,5\n2,5\n"))["surprisal"].tolist() == [1.5, 2.5]

@@ -10,6 +10,8 @@ import pandas as pd
 import xarray as xr
 
 from meg_xr.errors import InputError
+from meg_xr.io.item_lists import ITEM_LIST, whole_stories
+from meg_xr.io.stimulus import heard_ranks
 from meg_xr.schema import text
 
 MAX_FOLDS = 5000
@@ -37,20 +39,24 @@ class Splits:
     inner: list[tuple[np.ndarray, list[tuple[np.ndarray, int]]]]  # train, [(validation, group served)]
 
 
+def _stories(words: xr.Dataset) -> pd.Series:
+    """Each word's story. The items of a list count as one, or each would be a fold."""
+    names = [name for name in ("story", ITEM_LIST) if name in words.coords]
+    return whole_stories(pd.DataFrame({name: words[name].values.tolist() for name in names}))
+
+
 def story_numbers(words: xr.Dataset) -> np.ndarray:
-    return (
-        pd.factorize(text(words.story.values))[0]
-        if "story" in words.coords
-        else np.zeros(words.sizes["word"], int)
-    )
+    if "story" not in words.coords:
+        return np.zeros(words.sizes["word"], int)
+    return pd.factorize(text(_stories(words)))[0]
 
 
 def heard_order(labels: pd.Index) -> np.ndarray:
     """Positions that put labels such as ``lw1/0417`` back in order. Other labels are taken to be in it."""
-    parts = pd.Series(text(labels)).str.extract(r"(?s)^(.*)/(\d{1,9})$")
-    if parts.isna().any(axis=None):
+    stories = pd.Series(text(labels)).str.extract(r"(?s)^(.*)/\d{1,9}$")[0]
+    if stories.isna().any():
         return np.arange(len(labels))
-    return np.lexsort((parts[1].astype(int), pd.factorize(parts[0])[0]))
+    return np.lexsort((heard_ranks(labels), pd.factorize(stories)[0]))
 
 
 def make_folds(folds: Any, words: xr.Dataset, order: np.ndarray, epoch_seconds: float) -> Folds:
@@ -62,7 +68,8 @@ def make_folds(folds: Any, words: xr.Dataset, order: np.ndarray, epoch_seconds: 
                 f"folds={folds!r} is not a coordinate on the epochs' words ({', '.join(map(str, words.coords))}). "
                 "Name one of those, or give a number of contiguous folds."
             )
-        of_word, labels = pd.factorize(pd.Series(words[folds].values.tolist()))
+        values = _stories(words).tolist() if folds == "story" else words[folds].values.tolist()
+        of_word, labels = pd.factorize(pd.Series(values))
         if (of_word < 0).any():
             raise InputError(
                 f"The word {words.word.values[of_word.argmin()]} has no {folds!r}, so it has no fold."
@@ -76,6 +83,7 @@ def make_folds(folds: Any, words: xr.Dataset, order: np.ndarray, epoch_seconds: 
             raise InputError(f"folds={folds} must be between 2 and the number of words, {n_words}.")
         names = np.arange(int(folds))
         of_word = np.repeat(names, [len(part) for part in np.array_split(order, len(names))])
+        of_word = _with_whole_items(of_word, words)
         description = f"{folds} contiguous folds"
     elif hasattr(folds, "split"):
         return _from_splitter(folds, words, order)
@@ -85,6 +93,16 @@ def make_folds(folds: Any, words: xr.Dataset, order: np.ndarray, epoch_seconds: 
         )
     _check_count(len(names))
     return Folds(names, of_word, _overlapping(of_word, words, epoch_seconds), description)
+
+
+def _with_whole_items(of_word: np.ndarray, words: xr.Dataset) -> np.ndarray:
+    """Move each item of a list into the fold of its first word, unless that would empty a fold."""
+    if not {"story", ITEM_LIST} <= set(words.coords):
+        return of_word
+    items = text(words.story.values)
+    moved = pd.Series(of_word).groupby(items).transform("first").to_numpy()
+    moved = np.where(items == text(_stories(words)), of_word, moved)
+    return moved if len(set(moved)) == len(set(of_word)) else of_word
 
 
 def _check_count(n_folds: int) -> None:

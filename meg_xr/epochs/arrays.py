@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from meg_xr.epochs.assembly import Part, assemble, sensor_table
+from meg_xr.epochs.assembly import Part, assemble, story_names
 from meg_xr.epochs.metadata import label_tables, normalise
 from meg_xr.errors import InputError
-from meg_xr.io.sensors import POSITION, sensor_coords
+from meg_xr.io.layout import POSITION
+from meg_xr.io.sensors import sensor_table
 from meg_xr.io.word_file import LABEL, Reading
 from meg_xr.schema import EPOCH_DIMS
 from meg_xr.timelines import by_clock
@@ -83,7 +84,7 @@ def from_array(
             {"word": own[i], "text": table["text"].iloc[i], "reason": "all NaN"}
             for i in np.flatnonzero(~has_word)
         ]
-        stories = ", ".join(map(str, table["story"].unique()))
+        stories = story_names(stimulus.loc[own])
         kept = [label for label, there in zip(own, has_word, strict=True) if there]
         marked = dict.fromkeys(channels.index[~has_sensor], "all NaN") | bads
         timing = by_clock(table.set_axis(own)), (float(l_freq),) if l_freq else ()
@@ -178,7 +179,7 @@ def _sensors(count: int, sensors: Any, kinds: Sequence[str] | str, positions: An
             sensors = mne.create_info(names, 1.0, kinds if isinstance(kinds, str) else list(kinds))
         except (KeyError, ValueError) as error:
             raise InputError(f"sensor_type must be one of MNE's types, or one per sensor: {error}") from None
-    table = sensor_table(sensor_coords(sensors))
+    table = sensor_table(sensors)
     if positions is not None:
         xyz = np.asarray(positions, dtype=float)
         if xyz.shape != (count, 3) or np.nanmax(np.abs(xyz)) > 1:

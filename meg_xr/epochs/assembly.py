@@ -1,7 +1,7 @@
 """Join the epochs of many recordings into one labelled array, lazily where they are stored."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,12 +12,16 @@ import xarray as xr
 from dask.highlevelgraph import HighLevelGraph
 
 from meg_xr.errors import InputError
-from meg_xr.io.bids import natural, select
+from meg_xr.io.bids import natural
+from meg_xr.io.item_lists import whole_stories
+from meg_xr.io.layout import GROUP, INTRACRANIAL, NEIGHBOURS, with_layout
+from meg_xr.io.sensors import as_coords
 from meg_xr.io.word_file import LABEL
 from meg_xr.schema import EPOCH_DIMS, SENSOR_CHUNK, VARIABLES, text
 from meg_xr.store import digest
 from meg_xr.timelines import Timeline, as_attribute
 
+_MOST_LAID_OUT = 3000  # sensors in one array; for more, neighbours are found only if a test needs them
 _TAKEN = {*EPOCH_DIMS, "session", "feature", *(dim for v in VARIABLES.values() for dim in v.dims.split())}
 
 
@@ -36,42 +40,27 @@ class Part:
     bads: dict[str, str]  # sensor: reason
     clocks: list[pd.Series]  # on each of its clocks, the onset of every word heard, selected or not
     highpass: tuple[float, ...]  # Hz: each filter that it is known to have passed
+    channels: pd.DataFrame | None = None  # the whole array that `sensors` were picked from
 
     def inventory(self) -> dict[str, Any]:
+        n_kept = len(set(self.labels) - {drop["word"] for drop in self.dropped})
         return {
             **{name: getattr(self, name) for name in ("subject", "session", "story", "file", "sfreq")},
-            "n_words": len(self.labels) + len(self.dropped),
-            "n_kept": len(self.labels),
+            "n_words": n_kept + len(self.dropped),
+            "n_kept": n_kept,
             "dropped": self.dropped,
             "bad_sensors": [{"sensor": name, "reason": reason} for name, reason in self.bads.items()],
         }
 
-
-def sensor_table(coords: dict[str, Any]) -> pd.DataFrame:
-    """``sensor_coords`` as a table indexed by name."""
-    return pd.DataFrame({name: values for name, (_, values) in coords.items()}).set_index("sensor")
-
-
-def session_labels(sessions: Sequence[str], words: Sequence[pd.Index]) -> list[str]:
-    """Each of a subject's recordings' session. Hearing words again in session "1" makes the session "1+2"."""
-    heard: dict[str, set[str]] = {}
-    labels = []
-    for session, index in zip(sessions, words, strict=True):
-        label, count = session or "1", 1
-        while not heard.setdefault(label, set()).isdisjoint(index.tolist()):
-            count += 1
-            label = f"{session or '1'}+{count}"
-        heard[label].update(index.tolist())
-        labels.append(label)
-    return labels
+    def drop(self, reasons: Mapping[str, str], words: pd.DataFrame) -> None:
+        """Note why these words have no epoch."""
+        texts = words["text"].loc[list(reasons)]
+        self.dropped += [{"word": word, "text": texts[word], "reason": why} for word, why in reasons.items()]
 
 
-def chosen_sessions(labels: Sequence[str], session: Any, subject: str) -> list[str]:
-    """The sessions of one subject that ``session=`` asks for."""
-    known = sorted(set(labels), key=natural)
-    if session in ("mean", "all"):
-        return known
-    return known[:1] if session == "first" else select(known, str(session), f"session of {subject!r}", "ses-")
+def story_names(words: pd.DataFrame) -> str:
+    """What the inventory calls a recording's words."""
+    return ", ".join(map(str, whole_stories(words).unique()))
 
 
 def word_coords(words: pd.DataFrame) -> dict[str, Any]:
@@ -108,17 +97,24 @@ def assemble(
     cells: dict[tuple[int, int], _Cell] = {}
     for i, subject in enumerate(subjects):
         own = [part for part in parts if part.subject == subject and part.labels]
-        usable = _usable_sensors(own, sensors.index, subject)
+        systems = _systems(own)
+        usable = np.any([_usable_sensors(system, sensors.index) for system in systems], axis=0)
         for j, session in enumerate(sessions):
-            present = [part for part in own if not apart or part.session == session]
-            cells[i, j] = _Cell(present, words.index, sensors.index, usable)
+            present = [
+                [part for part in system if not apart or part.session == session] for system in systems
+            ]
+            cells[i, j] = _Cell(present, words, sensors.index, usable)
+        if not any(cells[i, j].has_words for j in range(len(sessions))):
+            raise InputError(
+                f"{systems[0][0].file} and {systems[-1][0].file} have other sensors, and no word in one session, "
+                f"so no epoch of {subject!r} is whole. Choose one system with picks=, tasks= or session=."
+            )
     shape = (len(words), len(sensors), len(times), len(subjects), len(sessions))
     lazy = any(isinstance(array, da.Array) for array in arrays.values())
     data = _lazy(cells, arrays, shape, apart) if lazy else _eager(cells, arrays, shape, apart)
     coords = {
         **word_coords(words),
-        "sensor": text(sensors.index),
-        **{name: ("sensor", np.asarray(column)) for name, column in sensors.items()},
+        **as_coords(sensors),
         "time": times,
         "subject": text(subjects),
         **({"session": text(sessions)} if apart else {}),
@@ -130,6 +126,7 @@ def assemble(
 
 def _all_sensors(parts: list[Part]) -> pd.DataFrame:
     """Every sensor, in order of appearance, with the first position that is known for it."""
+    patients = _name_contacts(parts)
     stacked = pd.concat([part.sensors for part in parts])
     kinds = stacked.groupby(level=0, sort=False)["sensor_type"].unique()
     for name, found in kinds.items():
@@ -138,11 +135,44 @@ def _all_sensors(parts: list[Part]) -> pd.DataFrame:
                 f"The sensor {name!r} is {found[0]} in one recording and {found[1]} in another. "
                 "Give it one type, or two names."
             )
-    return stacked.groupby(level=0, sort=False).first()
+    whole = pd.concat([stacked, *(part.channels for part in parts if part.channels is not None)])
+    whole = whole[whole["sensor_type"].isin(stacked["sensor_type"])].groupby(level=0, sort=False).first()
+    arrays = [array for _, array in whole.groupby([patients.get(name, "") for name in whole.index])]
+    blank = {NEIGHBOURS: "", GROUP: ""}
+    arrays = [
+        with_layout(array) if len(array) <= _MOST_LAID_OUT else array.assign(**blank) for array in arrays
+    ]
+    return pd.concat(arrays).loc[kinds.index].astype(dict.fromkeys(blank, object))
 
 
-def _usable_sensors(parts: list[Part], sensors: pd.Index, subject: str) -> np.ndarray:
-    """Which sensors are there and good in all of a subject's recordings. Notes those that some lack."""
+def _name_contacts(parts: list[Part]) -> dict[str, str]:
+    """With several patients, call contact G1 of patient 01 "01:G1". Returns each such name's patient."""
+    if len({part.subject for part in parts if part.sensors["sensor_type"].isin(INTRACRANIAL).any()}) < 2:
+        return {}
+    patients: dict[str, str] = {}
+    for part in parts:
+        channels = part.sensors if part.channels is None else part.channels
+        contacts = channels.index[channels["sensor_type"].isin(INTRACRANIAL)]
+        names = {name: f"{part.subject}:{name}" for name in contacts}
+        part.sensors, part.channels = part.sensors.rename(index=names), channels.rename(index=names)
+        part.bads = {names.get(name, name): reason for name, reason in part.bads.items()}
+        patients |= dict.fromkeys(names.values(), part.subject)
+    return patients
+
+
+def _systems(parts: list[Part]) -> list[list[Part]]:
+    """A subject's recordings, apart where they share no sensor, as those of an MEG and an EEG system."""
+    systems: list[list[Part]] = []
+    for part in parts:
+        own = next((s for s in systems if part.sensors.index.isin(s[0].sensors.index).any()), None)
+        if own is None:
+            systems.append(own := [])
+        own.append(part)
+    return systems
+
+
+def _usable_sensors(parts: list[Part], sensors: pd.Index) -> np.ndarray:
+    """Which sensors are there and good in all of these recordings. Notes those that some lack."""
     usable = np.ones(len(sensors), dtype=bool)
     had = sensors.isin([name for part in parts for name in part.sensors.index.tolist()])
     for part in parts:
@@ -151,23 +181,37 @@ def _usable_sensors(parts: list[Part], sensors: pd.Index, subject: str) -> np.nd
         usable &= ~lacking & ~sensors.isin(list(part.bads))
     if not usable.any():
         raise InputError(
-            f"No sensor is present and good in all recordings of {subject!r}. Check picks and bads."
+            f"No sensor is present and good in all recordings of {parts[0].subject!r}. Check picks and bads."
         )
     return usable
 
 
 class _Cell:
-    """Where the parts of one subject and session go."""
+    """Where the parts of one subject and session go. A word has an epoch only if every system has it."""
 
-    def __init__(self, parts: list[Part], words: pd.Index, sensors: pd.Index, usable: np.ndarray) -> None:
-        self.parts = parts
-        rows = [words.get_indexer(pd.Index(part.labels)) for part in parts]
-        counts = np.bincount(np.concatenate([np.zeros(0, int), *rows]), minlength=len(words))
-        self.rows = [_as_slice(found) for found in rows]
-        # For each sensor of the result, its place in each part; -1 if it is to be NaN.
-        self.columns = [np.where(usable, part.sensors.index.get_indexer(sensors), -1) for part in parts]
-        self.absent = _as_slice(np.flatnonzero(counts == 0))
-        self.counts = counts.astype(np.float32) if counts.max() > 1 else None
+    def __init__(
+        self, systems: list[list[Part]], words: pd.DataFrame, sensors: pd.Index, usable: np.ndarray
+    ) -> None:
+        self.parts = [part for system in systems for part in system]
+        rows = {part: words.index.get_indexer(pd.Index(part.labels)) for part in self.parts}
+        counts = [
+            np.bincount(
+                np.concatenate([np.zeros(0, int), *map(rows.__getitem__, system)]), minlength=len(words)
+            )
+            for system in systems
+        ]
+        whole = np.all(counts, axis=0)
+        for part, own in rows.items():
+            part.drop(
+                dict.fromkeys(words.index[own[~whole[own]]], "the other sensors lack this epoch"), words
+            )
+        self.rows = [_as_slice(own) for own in rows.values()]
+        # For each sensor of the result, its place in each part; -1 if it does not come from there.
+        self.columns = [np.where(usable, part.sensors.index.get_indexer(sensors), -1) for part in self.parts]
+        self.absent, self.usable, self.has_words = _as_slice(np.flatnonzero(~whole)), usable, whole.any()
+        # Where words are averaged, how many recordings have each of a part's words.
+        repeats = [own[rows[part]] for system, own in zip(systems, counts, strict=True) for part in system]
+        self.repeats = [own.astype(np.float32) if np.max(counts) > 1 else None for own in repeats]
 
 
 def _as_slice(index: np.ndarray) -> Any:
@@ -182,26 +226,25 @@ class _Join:
     """Copies pieces of recordings into one block, averaging the words that several of them hold."""
 
     shape: tuple[int, ...]
-    moves: list[tuple[Any, Any, Any]]  # per piece: its rows here, its sensors here, those sensors there
+    moves: list[
+        tuple[Any, Any, Any, Any]
+    ]  # per piece: its rows here, its sensors here and there, its repeats
     absent: Any
     unusable: np.ndarray
-    counts: np.ndarray | None
 
     def __call__(self, *pieces: np.ndarray) -> np.ndarray:
         return self.fill(np.empty(self.shape[:3], np.float32), pieces).reshape(self.shape)
 
     def fill(self, block: np.ndarray, pieces: Sequence[np.ndarray]) -> np.ndarray:
-        if self.counts is not None:
+        if any(repeats is not None for *_, repeats in self.moves):
             block[:] = 0
-        for (rows, here, there), piece in zip(self.moves, pieces, strict=True):
+        for (rows, here, there, repeats), piece in zip(self.moves, pieces, strict=True):
             both_lists = isinstance(rows, np.ndarray) and isinstance(here, np.ndarray)
             place = (rows[:, None] if both_lists else rows, here)
-            if self.counts is None:
+            if repeats is None:
                 block[place] = piece[:, there]
             else:
-                block[place] += piece[:, there]
-        if self.counts is not None:
-            block /= np.maximum(self.counts, 1)[:, None, None]
+                block[place] += piece[:, there] / repeats[:, None, None]
         block[self.absent] = np.nan
         block[:, self.unusable] = np.nan
         return block
@@ -212,15 +255,13 @@ def _plan(
 ) -> tuple[_Join, list[tuple[Part, int]]]:
     """How to make these sensors of a cell, and from which chunks of which parts."""
     moves, sources = [], []
-    unusable = np.zeros(0, int)
-    for part, rows, columns in zip(cell.parts, cell.rows, cell.columns, strict=True):
+    for part, rows, columns, repeats in zip(cell.parts, cell.rows, cell.columns, cell.repeats, strict=True):
         wanted = columns[sensors]
-        unusable = np.flatnonzero(wanted < 0)
         for number in np.unique(wanted[wanted >= 0] // chunk).tolist():
             here = np.flatnonzero(wanted // chunk == number)
-            moves.append((rows, _as_slice(here), _as_slice(wanted[here] % chunk)))
+            moves.append((rows, _as_slice(here), _as_slice(wanted[here] % chunk), repeats))
             sources.append((part, number))
-    return _Join(shape, moves, cell.absent, unusable, cell.counts), sources
+    return _Join(shape, moves, cell.absent, np.flatnonzero(~cell.usable[sensors])), sources
 
 
 def _eager(

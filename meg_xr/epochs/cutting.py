@@ -16,10 +16,12 @@ import numpy as np
 from scipy import fft
 from threadpoolctl import threadpool_info
 
+from meg_xr.epochs.cleaning import Cleaner
 from meg_xr.epochs.settings import Preprocessing
 from meg_xr.errors import InputError
 from meg_xr.io.bids import Entry
-from meg_xr.io.raw import QUIET, open_raw
+from meg_xr.io.mne_warnings import collected
+from meg_xr.io.raw import has_mixed_rates, open_raw
 from meg_xr.schema import SENSOR_CHUNK
 from meg_xr.store import Output
 
@@ -37,15 +39,17 @@ class Cut:
     sensors: list[str]
     bads: list[str]
     segments: list[tuple[int, int]]  # stretches of samples that are filtered apart
+    grade: int | None = None  # of gradient compensation, where a CTF recording needs another
 
 
 @lru_cache(maxsize=8)
 def design_filter(settings: Preprocessing, rate: float) -> np.ndarray:
-    """The taps of MNE's default zero-phase filter."""
-    if settings.l_freq is None and settings.h_freq is None:
+    """The taps of MNE's default zero-phase filter, with a low-pass that lets nothing alias."""
+    h_freq, transition = settings.low_pass(rate)
+    if settings.l_freq is None and h_freq is None:
         return np.ones(1)
-    with QUIET:
-        return mne.filter.create_filter(None, rate, settings.l_freq, settings.h_freq, verbose="error")
+    with collected([]):  # MNE warns only of a filter that is longer than the data given
+        return mne.filter.create_filter(None, rate, settings.l_freq, h_freq, h_trans_bandwidth=transition)
 
 
 def block_length(n_taps: int, settings: Preprocessing, rate: float, n_samples: int) -> int:
@@ -64,45 +68,60 @@ def memory_needed(settings: Preprocessing, rate: float, n_samples: int, n_words:
 
 
 def cut_epochs(entry: Entry, cut: Cut, settings: Preprocessing) -> Output:
-    """The unit of work: ``data`` is (word, sensor, time), with NaN for bad sensors."""
+    """The unit of work: ``data`` is (word, sensor, time), with NaN for bad sensors.
+
+    Its attributes give the reason for each of the ``rejected`` words, which have no row, and for each of the
+    ``bad_sensors`` found, and list MNE's ``warnings``.
+    """
     good = np.flatnonzero([name not in cut.bads for name in cut.sensors])
     data = np.empty((len(cut.onsets), len(cut.sensors), len(settings.steps)), np.float32)
     data[:, np.setdiff1d(np.arange(len(cut.sensors)), good)] = np.nan
-    with open_raw(entry) as raw:
+    warned: list[str] = []
+    with open_raw(entry) as raw, ThreadPoolExecutor(_threads()) as pool:
         picks = np.array([raw.ch_names.index(cut.sensors[i]) for i in good])
+        with collected(warned):
+            _prepare(raw, picks, cut.grade, str(entry.raw))
         cutter = _Cutter(raw, picks, settings, cut.onsets, str(entry.raw))
-        projector = _projector(raw.info, picks)
 
         def fill(block: tuple[np.ndarray, tuple[int, int]]) -> None:
-            epochs = cutter.epochs(*block)
-            if projector is not None:
-                epochs = projector @ epochs
+            with collected(warned, alone=False):
+                epochs = cutter.epochs(*block)
             if settings.baseline:
                 epochs -= epochs[..., settings.in_baseline].mean(axis=-1, keepdims=True, dtype=np.float64)
             data[block[0][:, None], good] = epochs
 
-        with ThreadPoolExecutor(_threads()) as pool:
-            list(pool.map(fill, cutter.blocks(cut.segments)))
-        types = np.array(raw.get_channel_types(picks))
+        list(pool.map(fill, cutter.blocks(cut.segments)))
+        cleaner = Cleaner(data, good, raw.info, picks, pool, warned)
+        if settings.reject:
+            cleaner.reject(cut.onsets, settings.times, cutter.margin / raw.info["sfreq"])
+        else:
+            cleaner.project()
+    if not len(data := cleaner.data):
+        raise InputError(f"Every epoch of {entry.raw} has an artefact. Clean it, or pass reject=None.")
     if settings.clip:
-        for kind in set(types):
-            _clip(data, good[types == kind], settings.clip)
-    return Output({"data": data}, chunks={"data": (len(data), SENSOR_CHUNK, data.shape[2])})
+        for kind in set(cleaner.types):
+            _clip(data, cleaner.good[cleaner.types == kind], settings.clip)
+    attrs = {"rejected": cleaner.rejected, "bad_sensors": cleaner.bads, "warnings": sorted(set(warned))}
+    return Output({"data": data}, attrs, {"data": (len(data), SENSOR_CHUNK, data.shape[2])})
+
+
+def _prepare(raw: Any, picks: np.ndarray, grade: int | None, name: str) -> None:
+    if has_mixed_rates(raw, picks):
+        raw.load_data()
+    if grade is not None:
+        try:
+            raw.apply_gradient_compensation(grade)
+        except (ValueError, RuntimeError) as error:
+            raise InputError(
+                f"{name} has gradient compensation of grade {raw.compensation_grade}, and cannot be given the "
+                f"grade {grade} of other recordings ({error}). Save them all at one grade."
+            ) from error
 
 
 def _threads() -> int:
     """The cores that this task may use, which the scheduler has set as BLAS's limit."""
     limits = [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
     return min([_MAX_THREADS, *limits])
-
-
-def _projector(info: Any, picks: np.ndarray) -> np.ndarray | None:
-    """The recording's pending projections, which ``mne.Epochs`` also applies."""
-    if all(projection["active"] for projection in info["projs"]):
-        return None
-    with QUIET, mne.use_log_level("error"):
-        identity = mne.EvokedArray(np.eye(len(picks)), mne.pick_info(info, picks))
-        return identity.apply_proj().data.astype(np.float32)
 
 
 def _clip(data: np.ndarray, sensors: np.ndarray, percentiles: tuple[float, float]) -> None:

@@ -1,21 +1,23 @@
 """What a recording's header tells, without reading its signal."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import mne
+import numpy as np
 import pandas as pd
 
-from meg_xr.epochs.assembly import sensor_table
+from meg_xr.epochs.annotations import Span, as_spans, event_spans
 from meg_xr.errors import InputError
 from meg_xr.io.bids import Entry
-from meg_xr.io.raw import QUIET, open_raw, signal_files
-from meg_xr.io.sensors import sensor_coords
+from meg_xr.io.layout import CTF_COIL, INTRACRANIAL, POSITION
+from meg_xr.io.mne_warnings import collected
+from meg_xr.io.raw import has_mixed_rates, open_raw, signal_files
+from meg_xr.io.sensors import sensor_table
 
-BRAIN_TYPES = ("mag", "grad", "eeg", "seeg", "ecog", "dbs")
-_BREAKS = ("edge", "bad_acq_skip")  # the annotations across which MNE does not filter
+MEG_TYPES = ("mag", "grad")
+BRAIN_TYPES = (*MEG_TYPES, "eeg", *INTRACRANIAL)
 
 
 @dataclass
@@ -23,71 +25,96 @@ class Header:
     rate: float
     n_samples: int
     highpass: float
-    lowpass: float
-    sensors: pd.DataFrame
+    channels: pd.DataFrame  # all of them, picked or not
     bads: list[str]
-    channels: list[str]  # all of them, picked or not
-    bad_spans: list[tuple[float, float, str]]  # onset from the first sample, duration, description
+    spans: list[Span]
     files: list[Path]
     loaded_bytes: int  # of a format that MNE can only load whole
+    shielded: bool  # recorded with MaxShield, and not yet through MaxFilter
+    warnings: list[str]
 
 
-def read_header(entry: Entry, picks: Any, montage: Any) -> Header:
-    with open_raw(entry) as raw:
-        notes = raw.annotations
-        spans = zip(
-            (notes.onset - raw.first_time).tolist(),
-            notes.duration.tolist(),
-            map(str, notes.description),
-            strict=True,
+def read_header(entry: Entry, montage: Any) -> Header:
+    if entry.rivals:
+        raise InputError(
+            f"{entry.raw} and {entry.rivals[0].name} are processed copies of one run (proc- or desc-). "
+            "List the files to use as meg_xr.Recording, or move the others to derivatives/."
         )
-        # In BIDS the events file says which stretches are bad, as it does for mne-bids.
-        starts = _BREAKS if entry.root else (*_BREAKS, "bad")
-        sensors = picked_sensors(raw.info, picks, montage, entry.raw)
+    warned: list[str] = []
+    with open_raw(entry, warned) as raw:
+        notes = raw.annotations
+        spans = as_spans(notes.onset - raw.first_time, notes.duration, map(str, notes.description))
+        described = entry.in_dataset()
+        if described and isinstance(described.words, Path) and described is not entry:
+            spans += event_spans(described.words)
         files = [*signal_files(entry), *(Path(name) for name in raw.filenames if name)]
+        channels = placed_channels(raw.info, montage, entry.raw, warned)
+        whole = raw.preload or has_mixed_rates(raw, np.flatnonzero(channels["sensor_type"] != "stim"))
         return Header(
             raw.info["sfreq"],
             int(raw.n_times),
             raw.info["highpass"],
-            raw.info["lowpass"],
-            sensors,
-            [name for name in raw.info["bads"] if name in sensors.index],
-            raw.ch_names,
-            [span for span in spans if span[2].lower().startswith(starts)],
+            channels,
+            list(raw.info["bads"]),
+            spans,
             [file for file in dict.fromkeys(file.resolve() for file in files) if file.is_file()],
-            12 * len(raw.ch_names) * int(raw.n_times) if raw.preload else 0,
+            20 * len(raw.ch_names) * int(raw.n_times) if whole else 0,
+            bool(raw.info.get("maxshield")),
+            warned,
         )
 
 
-def picked_sensors(info: Any, picks: Any, montage: Any, source: Any) -> pd.DataFrame:
-    """The coordinates of the channels that ``picks`` names by type or name; by default, the brain's."""
-    if montage is not None:
-        try:
-            with QUIET, mne.use_log_level("error"):
-                info = info.copy().set_montage(montage, match_case=False, on_missing="ignore")
-        except (ValueError, TypeError) as error:
-            raise InputError(
-                f"Cannot place the sensors of {source} with montage={montage!r}: {error}"
-            ) from None
-    table = sensor_table(sensor_coords(info))
+def placed_channels(info: Any, montage: Any, source: Any, warned: list[str]) -> pd.DataFrame:
+    """The table of all channels, with the montage's positions for the electrodes that have none."""
+    table = sensor_table(info)
+    lacking = table["sensor_type"].isin(["eeg", *INTRACRANIAL]) & table[POSITION[0]].isna()
+    if montage is None:
+        return table
+    try:
+        with collected(warned):
+            placed = sensor_table(info.copy().set_montage(montage, match_case=False, on_missing="ignore"))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"Cannot place the sensors of {source} with montage={montage!r}: {error}") from None
+    if (
+        lacking.any()
+        and placed[POSITION[0]][~table["sensor_type"].isin([*MEG_TYPES, "ref_meg"])].isna().all()
+    ):
+        raise InputError(
+            f"The montage {montage!r} has none of the electrodes of {source}, whose names are like "
+            f"{table.index[lacking][:3].tolist()}. Give the montage of that cap."
+        )
+    table.loc[lacking, list(POSITION)] = placed.loc[lacking, list(POSITION)]
+    return table
+
+
+def are_apart(one: pd.DataFrame, other: pd.DataFrame) -> bool:
+    """Whether two recordings' channels are those of different systems, such as MEG and EEG."""
+    ours, theirs = (set(table.index[table["sensor_type"].isin(BRAIN_TYPES)]) for table in (one, other))
+    return bool(ours and theirs and ours.isdisjoint(theirs))
+
+
+def picked_sensors(
+    channels: pd.DataFrame, beside: list[pd.DataFrame], picks: Any, source: Any
+) -> pd.DataFrame:
+    """The channels that ``picks`` names by type or name; by default, the brain's.
+
+    They may all be among those of the other systems that recorded ``beside`` this one.
+    """
     wanted = list(BRAIN_TYPES) if picks is None else [picks] if isinstance(picks, str) else list(picks)
-    wanted += ["mag", "grad"] if "meg" in wanted else []
+    wanted += list(MEG_TYPES) if "meg" in wanted else []
+    table = pd.concat([channels, *beside])
     known = {*mne.io.get_channel_type_constants(), "meg", *table.index.tolist()}
-    chosen = table["sensor_type"].isin(wanted) | table.index.isin(wanted)
+    chosen = table["sensor_type"].isin(wanted).to_numpy() | table.index.isin(wanted)
     unknown = [name for name in wanted if name not in known]
     if unknown or not chosen.any():
         raise InputError(
             f"{source} has no channel with the type or name {(unknown or wanted)!r}. Its types are "
             f"{list(table['sensor_type'].unique())}; choose among them with picks=."
         )
-    return table[chosen]
+    return channels[chosen[: len(channels)]]
 
 
-def segments(spans: Sequence[tuple[float, float, str]], rate: float, n_samples: int) -> list[tuple[int, int]]:
-    """The stretches of samples between joins of recordings and gaps in acquisition."""
-    found, start = [], 0
-    for onset, duration, description in sorted(spans):
-        if description.lower().startswith(_BREAKS):
-            found.append((start, min(round(onset * rate), n_samples)))
-            start = max(start, round((onset + duration) * rate))
-    return [(start, stop) for start, stop in [*found, (start, n_samples)] if stop > start]
+def compensation_grade(sensors: pd.DataFrame) -> int | None:
+    """The grade of a CTF system's gradient compensation; None for other sensors."""
+    coils = [coil for coil in sensors["sensor_coil"].tolist() if coil & 0xFFFF == CTF_COIL]
+    return coils[0] >> 16 if coils else None

@@ -2,18 +2,22 @@
 
 import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from meg_xr.epochs.assembly import Part, chosen_sessions, session_labels
+from meg_xr.epochs.annotations import as_spans, reasons_to_drop, segments, without_words
+from meg_xr.epochs.assembly import Part, story_names
 from meg_xr.epochs.cutting import Cut, memory_needed
-from meg_xr.epochs.header import Header, read_header, segments
+from meg_xr.epochs.header import MEG_TYPES, Header, are_apart, compensation_grade, picked_sensors, read_header
+from meg_xr.epochs.sessions import chosen_words, session_labels
 from meg_xr.epochs.settings import Preprocessing
 from meg_xr.errors import AnalysisWarning, InputError
 from meg_xr.io.bids import Entry, find_entries, select
+from meg_xr.io.mne_warnings import pass_on
 from meg_xr.io.word_file import Reading
 from meg_xr.io.words import Heard, OnError, by_subject, filter_words, read_stimulus
 
@@ -97,16 +101,19 @@ def plan(
     jobs: list[Job] = []
     for subject, recordings in by_subject(heard, selection.subjects, selection.tasks).items():
         try:
-            jobs += _subject_jobs(recordings, words, selection, settings, bads[subject])
+            jobs += _subject_jobs(recordings, stimulus, words.index, selection, settings, bads[subject])
         except InputError as error:
             if on_error is None:
                 raise
             on_error(subject, error)
     if jobs:
-        check_bads(selection.bads, [(job.part.subject, job.header.channels) for job in jobs])
-    if settings.h_freq is None and any(job.header.lowpass > settings.sfreq / 2 + 1e-6 for job in jobs):
-        message = f"With h_freq=None, any signal above {settings.sfreq / 2:g} Hz aliases into the epochs."
-        warnings.warn(message, AnalysisWarning, stacklevel=3)
+        check_bads(selection.bads, [(job.part.subject, job.header.channels.index.tolist()) for job in jobs])
+    # Grades of CTF's compensation are different signals, and the highest takes out the most noise.
+    grades = [compensation_grade(job.part.sensors) for job in jobs]
+    highest = max((grade for grade in grades if grade is not None), default=None)
+    for job, grade in zip(jobs, grades, strict=True):
+        job.cut = job.cut if grade in (None, highest) else replace(job.cut, grade=highest)
+    pass_on((job.entry.raw, job.header.warnings) for job in jobs)
     return stimulus, jobs
 
 
@@ -137,25 +144,42 @@ def check_bads(bads: Any, channels: list[tuple[str, list[str]]]) -> None:
 
 def _subject_jobs(
     recordings: list[Heard],
-    words: pd.DataFrame,
+    stimulus: pd.DataFrame,
+    selected: pd.Index,
     selection: Selection,
     settings: Preprocessing,
     bads: list[str],
 ) -> list[Job]:
-    subject = recordings[0].entry.subject
-    sessions = session_labels([r.entry.session for r in recordings], [r.onsets.index for r in recordings])
-    chosen = chosen_sessions(sessions, selection.session, subject)
-    jobs = []
-    for recording, session in zip(recordings, sessions, strict=True):
-        if session not in chosen:
-            continue
-        if recording.error:
+    subject, entries = recordings[0].entry.subject, [recording.entry for recording in recordings]
+
+    @cache
+    def header(i: int) -> Header:
+        return read_header(entries[i], selection.montage)
+
+    @cache
+    def same_sensors(i: int, j: int) -> bool:
+        try:
+            return not are_apart(header(i).channels, header(j).channels)
+        except InputError:  # which is raised again if that recording is used
+            return entries[i].datatype == entries[j].datatype
+
+    heard = [recording.onsets.index for recording in recordings]
+    sessions = session_labels([entry.session for entry in entries], heard, same_sensors)
+    chosen = chosen_words(sessions, heard, stimulus, selection.session, subject)
+    for i, recording in enumerate(recordings):
+        if recording.error and i in chosen:
             raise recording.error
-        onsets = recording.onsets[recording.onsets.index.isin(words.index)] + recording.entry.offset
-        if len(onsets):
-            header = read_header(recording.entry, selection.picks, selection.montage)
+        if recording.error and selection.session == "first":
+            message = f"Session {sessions[i]} of {subject!r} is taken to be a repeat: {recording.error}"
+            warnings.warn(message, AnalysisWarning, stacklevel=4)
+    chosen = {i: kept for i, own in chosen.items() if len(kept := own[own.isin(selected)])}
+    jobs = []
+    for i, labels in chosen.items():
+        beside = [header(j).channels for j in chosen if not same_sensors(i, j)]
+        sensors = picked_sensors(header(i).channels, beside, selection.picks, entries[i].raw)
+        if len(sensors):
             jobs.append(
-                _job(recording, session, header, words.loc[onsets.index].assign(onset=onsets), settings, bads)
+                _job(recordings[i], sessions[i], header(i), sensors, stimulus, labels, settings, bads)
             )
     if not any(job.part.labels for job in jobs):
         why = f"all were dropped ({jobs[0].part.dropped[0]['reason']})" if jobs else "none matches where="
@@ -167,46 +191,59 @@ def _job(
     recording: Heard,
     session: str,
     header: Header,
-    words: pd.DataFrame,
+    sensors: pd.DataFrame,
+    stimulus: pd.DataFrame,
+    labels: pd.Index,
     settings: Preprocessing,
     bads: list[str],
 ) -> Job:
-    entry, onsets = recording.entry, words["onset"].to_numpy(dtype=float)
+    entry, clock = recording.entry, recording.onsets + recording.entry.offset
+    heard = stimulus.loc[clock.index].assign(onset=clock)
+    words = heard.loc[labels]
     _check_fit(entry, header, words, settings)
-    spans = [*header.bad_spans, *recording.bad_spans]
-    stretches = segments(spans, header.rate, header.n_samples)
-    reasons = _reasons_to_drop(settings.positions(onsets, header.rate)[:, [0, -1]], spans, stretches, header)
+    _check_clock(entry, heard)
+    marked = dict.fromkeys(header.bads, "marked bad in the recording") | dict.fromkeys(bads, "named in bads")
+    marked = {name: reason for name, reason in marked.items() if name in sensors.index}
+    _check_sensors(entry, header, sensors.drop(index=list(marked)))
+    moved = [(onset + entry.offset, duration, text) for onset, duration, text in recording.bad_spans]
+    spans = [*header.spans, *(as_spans(*zip(*moved, strict=True)) if moved else [])]
+    spans = without_words(spans, clock.to_numpy(float), heard["text"].to_numpy(object))
+    onsets = words["onset"].to_numpy(dtype=float)
+    ends = settings.positions(onsets, header.rate)[:, [0, -1]]
+    reasons = reasons_to_drop(ends, spans, header.rate, header.n_samples)
     kept = reasons == ""
-    lost = zip(words.index[~kept], words["text"][~kept], reasons[~kept], strict=True)
-    marked = dict.fromkeys(header.bads, "marked bad in the recording")
-    marked |= {name: "named in bads" for name in bads if name in header.sensors.index}
-    if len(marked) == len(header.sensors):
-        raise InputError(f"Every sensor of {entry.raw} is marked bad. Leave that subject out.")
     part = Part(
         entry.subject,
         session,
-        ", ".join(map(str, words["story"].unique())),
+        story_names(words),
         str(entry.raw.relative_to(entry.root) if entry.root and entry.raw else entry.raw),
         header.rate,
         words.index[kept].tolist(),
-        [{"word": word, "text": text, "reason": reason} for word, text, reason in lost],
-        header.sensors,
+        [],
+        sensors,
         marked,
-        [recording.onsets + entry.offset],
+        [clock],
         tuple(edge for edge in (header.highpass, settings.l_freq) if edge),
+        header.channels,
     )
-    cut = Cut(onsets[kept], header.sensors.index.tolist(), sorted(marked), stretches)
+    part.drop(dict(zip(words.index[~kept], reasons[~kept], strict=True)), words)
+    cut = Cut(
+        onsets[kept], sensors.index.tolist(), sorted(marked), segments(spans, header.rate, header.n_samples)
+    )
     memory = memory_needed(settings, header.rate, header.n_samples, len(cut.onsets), len(cut.sensors))
     return Job(entry, header, part, cut, memory + header.loaded_bytes)
 
 
+def _source(entry: Entry) -> Any:
+    return "its word table" if isinstance(entry.words, pd.DataFrame) else entry.words
+
+
 def _check_fit(entry: Entry, header: Header, words: pd.DataFrame, settings: Preprocessing) -> None:
     duration = header.n_samples / header.rate
-    outside = words[~words["onset"].between(0, duration)]
+    outside = words[~(words["onset"] <= duration)]
     if len(outside):
-        source = "its word table" if isinstance(entry.words, pd.DataFrame) else entry.words
         raise InputError(
-            f"{len(outside)} of {len(words)} onsets in {source} lie beyond the recording {entry.raw}, which "
+            f"{len(outside)} of {len(words)} onsets in {_source(entry)} lie beyond the recording {entry.raw}, which "
             f"lasts {duration:.1f} s (first: {outside.index[0]}, {outside['text'].iloc[0]!r}, at "
             f"{outside['onset'].iloc[0]:g} s). Check that the files belong together and that the recording "
             "is whole; declare times that are not seconds with unit='ms' or unit='samples'."
@@ -218,18 +255,34 @@ def _check_fit(entry: Entry, header: Header, words: pd.DataFrame, settings: Prep
         )
 
 
-def _reasons_to_drop(
-    ends: np.ndarray, spans: list[tuple[float, float, str]], stretches: list[tuple[int, int]], header: Header
-) -> np.ndarray:
-    """Why each epoch, given by its first and last sample, is dropped by MNE's rules; "" if it is kept."""
-    first, last = ends.T
-    reasons = np.full(len(ends), "the epoch crosses a break in the recording", dtype=object)
-    for start, stop in stretches:
-        reasons[(first >= start) & (last <= stop - 1)] = ""
-    for onset, duration, description in spans:
-        if description.lower().startswith("bad"):
-            overlaps = (onset < (last + 1) / header.rate) & (onset + duration > first / header.rate)
-            reasons[overlaps] = f"annotated {description}"
-    reasons[first < 0] = "the epoch starts before the recording"
-    reasons[last > header.n_samples - 1] = "the epoch ends after the recording"
-    return reasons
+def _check_sensors(entry: Entry, header: Header, good: pd.DataFrame) -> None:
+    if good.empty:
+        raise InputError(f"Every sensor of {entry.raw} is marked bad. Leave that subject out.")
+    if header.shielded and good["sensor_type"].isin(MEG_TYPES).any():
+        raise InputError(
+            f"{entry.raw} was recorded with active shielding (MaxShield), which distorts the MEG until it has "
+            "been through MaxFilter or mne.preprocessing.maxwell_filter. Give the processed file."
+        )
+
+
+def _check_clock(entry: Entry, words: pd.DataFrame) -> None:
+    """Refuse onsets that go over one stretch of time twice, as when each sound file has its own clock."""
+    onsets, texts = words["onset"].to_numpy(float), words["text"].to_numpy(object)
+    steps = np.diff(onsets)
+    if (steps < 0).sum() >= max(3, len(steps) / 3) and len(set(onsets)) > 0.9 * len(onsets):
+        return  # the rows are in no order at all
+    start = 0
+    for row in (np.flatnonzero(steps < -1) + 1).tolist():
+        # Overlapping speech steps back by a few seconds, and not to the beginning.
+        if -steps[row - 1] < min(10, (onsets[row - 1] - onsets[start]) / 2):
+            continue
+        before, after = onsets[start:row], onsets[row:]
+        twice = min((before >= after[0]).sum(), ((after >= before[0]) & (after <= before[-1])).sum())
+        if twice > 1 and len(set(texts[start:row])) > 1:  # events may be listed kind by kind
+            raise InputError(
+                f"The clock of {_source(entry)} starts again at {words.index[row]}, {texts[row]!r}: the onset "
+                f"goes back from {before[-1] - entry.offset:g} to {after[0] - entry.offset:g} s, so nothing "
+                f"says when that segment began in {entry.raw}. Count every onset from one start, or give a "
+                "Recording for each segment, with its offset=. If the rows are only out of order, sort them."
+            )
+        start = row

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import xarray as xr
 
 from meg_xr.epochs.assembly import Part, assemble
@@ -13,12 +14,13 @@ from meg_xr.epochs.listing import Job, Selection, plan
 from meg_xr.epochs.settings import Preprocessing
 from meg_xr.errors import InputError
 from meg_xr.io.bids import read_sidecar
+from meg_xr.io.mne_warnings import pass_on
 from meg_xr.io.word_file import Reading
 from meg_xr.io.words import OnError
 from meg_xr.scheduling import Unit, run
 from meg_xr.store import Folder, Location, file_digest
 
-_VERSION = 1
+_VERSION = 2
 
 
 def make_epochs(
@@ -45,6 +47,7 @@ def make_epochs(
     sfreq: float = 100.0,
     baseline: tuple[float | None, float | None] | None = None,
     clip: tuple[float, float] | None = None,
+    reject: str | bool | None = "auto",
     on_error: OnError = None,
 ) -> xr.DataArray:
     """Filter recordings and cut an epoch around each word: float32 (word, sensor, time, subject).
@@ -56,7 +59,7 @@ def make_epochs(
     subjects, tasks
         Those to use; by default all, except recordings of rest or noise.
     session
-        "first", a label, "mean", or "all", which adds a ``session`` dimension.
+        "first" for the first hearing of each text, a label, "mean", or "all", which adds a ``session`` dimension.
     out
         A folder or URL. Each recording's epochs are stored there once, and the result is lazy.
     text, onset, story, tier, unit, decimal, where
@@ -68,13 +71,17 @@ def make_epochs(
     montage
         Places electrodes that have no position: the name of one of MNE's montages, or a ``DigMontage``.
     l_freq, h_freq
-        The edges of MNE's default zero-phase filter, in Hz; None for no edge.
+        The edges of MNE's default zero-phase filter, in Hz; None for no edge. A faster recording is always
+        low-passed enough that nothing aliases at ``sfreq``.
     tmin, tmax, sfreq
         The time grid, in seconds from word onset and Hz. It is the same at any recorded rate.
     baseline
         The window of that grid whose mean is subtracted from each epoch, such as (-0.2, 0).
     clip
         Percentiles at which to clip, such as (5, 95): per recording and sensor type, after the baseline.
+    reject
+        "auto" leaves out the epochs with gross artefacts, or the sensor that has them in over a tenth of a
+        recording's epochs. None keeps them all.
     on_error
         Called with the subject and the error for a bad recording, in place of raising. That subject is left
         out, and the others go on.
@@ -83,13 +90,13 @@ def make_epochs(
     -------
     Epochs in SI units. A subject's missing words and bad sensors are NaN; ``attrs["inventory"]`` says why.
     """
-    settings = Preprocessing(l_freq, h_freq, tmin, tmax, sfreq, baseline, clip)
+    settings = Preprocessing(l_freq, h_freq, tmin, tmax, sfreq, baseline, clip, reject)
     selection = Selection(subjects, session, tasks, where, picks, bads, montage)
     if out is not None:
         Folder.check(out)
     words, jobs = plan(root, Reading(text, onset, story, tier, unit, decimal), selection, settings, on_error)
     units = {job.part: _unit(job, settings, out) for job in jobs if job.part.labels}
-    parts, arrays = run_parts([job.part for job in jobs], units, out, on_error)
+    parts, arrays = run_parts([job.part for job in jobs], units, words, out, on_error)
     epochs = assemble(parts, arrays, words, settings.times, asdict(settings) | {"session": str(session)})
     return epochs.assign_attrs(_simulation(jobs[0].entry.root))
 
@@ -104,6 +111,7 @@ def _unit(job: Job, settings: Preprocessing, out: Location | None) -> Unit:
         "sensors": part.sensors[["sensor_type"]],
         "bads": job.cut.bads,
         "segments": job.cut.segments,
+        "grade": job.cut.grade,
         **asdict(settings),
         "version": _VERSION,
     }
@@ -122,9 +130,15 @@ def _unit(job: Job, settings: Preprocessing, out: Location | None) -> Unit:
 
 
 def run_parts(
-    parts: list[Part], units: dict[Part, Unit], out: Location | None, on_error: OnError, *, here: bool = False
+    parts: list[Part],
+    units: dict[Part, Unit],
+    words: pd.DataFrame,
+    out: Location | None,
+    on_error: OnError,
+    *,
+    here: bool = False,
 ) -> tuple[list[Part], dict[Part, Any]]:
-    """The parts of the subjects whose units all succeed, and their data."""
+    """The parts of the subjects whose units all succeed, less what those rejected, and their data."""
     results = run(list(units.values()), out, keep_going=on_error is not None, here=here)
     failed: dict[str, Exception] = {}
     for part, unit in units.items():
@@ -136,7 +150,14 @@ def run_parts(
     parts = [part for part in parts if part.subject not in failed]
     if not parts:
         raise InputError("No subject is left: each has a recording that cannot be used.")
-    return parts, {part: results[units[part]].lazy("data") for part in parts if part in units}
+    done = {part: results[units[part]] for part in parts if part in units}
+    for part, result in done.items():
+        rejected = {part.labels[row]: why for row, why in result.attrs.get("rejected", [])}
+        part.drop(rejected, words)
+        part.labels = [label for label in part.labels if label not in rejected]
+        part.bads |= result.attrs.get("bad_sensors", {})
+    pass_on((part.file, result.attrs.get("warnings", [])) for part, result in done.items())
+    return parts, {part: result.lazy("data") for part, result in done.items()}
 
 
 def _simulation(root: Path | None) -> dict[str, str]:

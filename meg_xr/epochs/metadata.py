@@ -8,7 +8,9 @@ import pandas as pd
 
 from meg_xr.errors import InputError
 from meg_xr.io.aligners import as_cell
-from meg_xr.io.stimulus import Passage, align_to, label_passages
+from meg_xr.io.item_lists import ITEM_LIST
+from meg_xr.io.passages import Passage
+from meg_xr.io.stimulus import align_to, heard_ranks, label_passages
 from meg_xr.io.tables import find_column
 from meg_xr.io.word_file import LABEL, ONSET, STORY, TEXT, Reading, keeps_labels, with_label_column
 from meg_xr.io.words import merge_labelled
@@ -101,8 +103,9 @@ def _merged(tables: list[pd.DataFrame], labels: list[list[str]]) -> pd.DataFrame
     if len(words) == len(labelled[0]):
         return words
     # Words that the first table lacks go back to their place in their story.
-    ordinal = pd.to_numeric(words.index.str.rpartition("/").get_level_values(2), errors="coerce")
-    return words.iloc[np.lexsort((ordinal, pd.factorize(words["story"])[0]))]
+    ranks = pd.concat([pd.Series(heard_ranks(table.index), table.index) for table in labelled])
+    ranks = ranks.groupby(level=0).min().loc[words.index]
+    return words.iloc[np.lexsort((ranks, pd.factorize(words["story"])[0]))]
 
 
 def labels_in(words: pd.DataFrame, table: pd.DataFrame, n_events: int, source: str) -> list[str]:
@@ -110,6 +113,13 @@ def labels_in(words: pd.DataFrame, table: pd.DataFrame, n_events: int, source: s
     if LABEL in table and table[LABEL].isin(words.index).all():
         return table[LABEL].tolist()
     rows = table.index.to_numpy()
+    if ITEM_LIST in words and not (
+        len(words) == n_events and "text" in table and _same_text(words.iloc[rows], table)
+    ):
+        raise InputError(
+            f"{source} cannot be labelled by words=, since its items are in another order for each subject. "
+            "Give the epochs that subject's rows as metadata, from read_words(..., subjects=)."
+        )
     if len(words) == n_events and ("text" not in table or _same_text(words.iloc[rows], table)):
         return words.index[rows].tolist()
     if "text" not in table:
@@ -124,7 +134,8 @@ def labels_in(words: pd.DataFrame, table: pd.DataFrame, n_events: int, source: s
         if places is None or (places < 0).any():
             word = own["text"].iloc[0 if places is None else np.argmin(places)]
             raise InputError(
-                f"{source} hold words that the table lacks, from {word!r} on. Give their own table."
+                f"{source} hold words that the table lacks or has in another order, from {word!r} on. "
+                "Give their own table, or leave out words=."
             )
         labels[own.index] = candidates.index[places]
     return labels.tolist()

@@ -12,14 +12,17 @@ import pandas as pd
 import xarray as xr
 
 from meg_xr.epochs.arrays import check_finite, on_grid
-from meg_xr.epochs.assembly import Part, assemble, chosen_sessions, session_labels
-from meg_xr.epochs.header import picked_sensors
+from meg_xr.epochs.assembly import Part, assemble, story_names
+from meg_xr.epochs.header import are_apart, compensation_grade, picked_sensors, placed_channels
 from meg_xr.epochs.listing import bads_by_subject, check_bads
 from meg_xr.epochs.making import run_parts
 from meg_xr.epochs.metadata import label_tables, labels_in, normalise
+from meg_xr.epochs.sessions import chosen_words, session_labels
 from meg_xr.errors import InputError
 from meg_xr.io.bids import entities, story_name
-from meg_xr.io.raw import QUIET, require_fetched
+from meg_xr.io.item_lists import ITEM_LIST
+from meg_xr.io.mne_warnings import collected, pass_on
+from meg_xr.io.raw import require_fetched
 from meg_xr.io.word_file import PAUSES, Reading
 from meg_xr.io.words import OnError, filter_words
 from meg_xr.scheduling import Unit
@@ -27,7 +30,7 @@ from meg_xr.schema import SENSOR_CHUNK, check_words
 from meg_xr.store import Folder, Location, Output, file_digest
 from meg_xr.timelines import by_clock
 
-_VERSION = 1
+_VERSION = 2
 _BATCH_VALUES = 4_000_000  # read at once, as float64
 
 
@@ -45,6 +48,8 @@ class _Source:
     n_events: int
     onsets: np.ndarray  # seconds on the recording's own clock
     baseline: Any
+    channels: pd.DataFrame
+    warnings: list[str]
 
 
 def from_mne(
@@ -81,7 +86,7 @@ def from_mne(
         check_words(words)
     if out is not None:
         Folder.check(out)
-    sources = _sources(epochs, Reading(text, onset, story), words is not None, on_error)
+    sources = _sources(epochs, Reading(text, onset, story), words is not None, montage, on_error)
     times = _shared_times(sources)
     if words is None:
         words, labels = label_tables([s.table for s in sources], [(s.subject, s.session) for s in sources])
@@ -92,25 +97,31 @@ def from_mne(
     check_bads(bads, [(source.subject, source.info["ch_names"]) for source in sources])
     named = bads_by_subject(bads, [source.subject for source in sources])
     units = {}
-    for source, own, label in _in_session(sources, labels, session):
-        rows = np.flatnonzero(own.isin(words.index))
-        if len(rows):
-            sensors = picked_sensors(source.info, picks, montage, source.name)
-            clocks = _clocks(pd.Series(source.onsets, own), stimulus)
+    chosen = _in_session(sources, labels, stimulus, session)
+    for source, own, wanted, label in chosen:
+        rows = np.flatnonzero(own.isin(wanted) & own.isin(words.index))
+        beside = [other.channels for other, *_ in chosen if _other_system(source, other)]
+        if len(rows) and len(sensors := picked_sensors(source.channels, beside, picks, source.name)):
+            clocks = _clocks(source, own, stimulus)
             part = _part(source, label, words.loc[own[rows]], sensors, named[source.subject], clocks)
             units[part] = _unit(source, part, rows, out)
+    _check_grades(list(units))
+    pass_on((source.name, source.warnings) for source, *_ in chosen)
     in_memory = not all(isinstance(source.item, Path) for source in sources)
-    parts, arrays = run_parts(list(units), units, out, on_error, here=in_memory)
+    parts, arrays = run_parts(list(units), units, stimulus, out, on_error, here=in_memory)
     return assemble(parts, arrays, stimulus, times, _settings(sources[0], times, session))
 
 
-def _sources(epochs: Any, reading: Reading, has_words: bool, on_error: OnError) -> list[_Source]:
+def _sources(
+    epochs: Any, reading: Reading, has_words: bool, montage: Any, on_error: OnError
+) -> list[_Source]:
     sources = []
     for subject, runs in _by_subject(epochs).items():
         try:
             stories = ["story"] if len(runs) == 1 else [f"run-{i + 1}" for i in range(len(runs))]
             sources += [
-                _describe(*run, subject, reading, has_words) for run in zip(runs, stories, strict=True)
+                _describe(*run, subject, reading, has_words, montage)
+                for run in zip(runs, stories, strict=True)
             ]
         except InputError as error:
             if on_error is None:
@@ -140,16 +151,16 @@ def _entities(item: Any) -> dict[str, str]:
     return entities(Path(item.name.replace("-epo.fif", "_epo.fif"))) if isinstance(item, Path) else {}
 
 
-def _open(item: Any) -> Any:
+def _open(item: Any, warned: list[str]) -> Any:
     """Epochs whose drops are settled, without loading their data or changing the user's object."""
     if isinstance(item, mne.BaseEpochs):
-        with QUIET, mne.use_log_level("error"):
+        with collected(warned):
             return item if item.preload else item.copy().drop_bad()
     if not isinstance(item, Path):
         raise InputError(f"from_mne takes mne.Epochs or paths of -epo.fif files, not {type(item).__name__}.")
     require_fetched(item)
     try:
-        with QUIET, mne.use_log_level("error"):
+        with collected(warned):
             return mne.read_epochs(item, preload=False)
     except Exception as error:  # the reader of a damaged file raises anything
         raise InputError(
@@ -157,8 +168,11 @@ def _open(item: Any) -> Any:
         ) from error
 
 
-def _describe(item: Any, story: str, subject: str, reading: Reading, has_words: bool) -> _Source:
-    epochs, found = _open(item), _entities(item)
+def _describe(
+    item: Any, story: str, subject: str, reading: Reading, has_words: bool, montage: Any
+) -> _Source:
+    warned: list[str] = []
+    epochs, found = _open(item, warned), _entities(item)
     name = str(item) if isinstance(item, Path) else f"The epochs of {subject!r}"
     if not len(epochs):
         raise InputError(f"{name}: every epoch has been dropped. See the drop_log.")
@@ -183,18 +197,28 @@ def _describe(item: Any, story: str, subject: str, reading: Reading, has_words: 
     times = on_grid(epochs.times, epochs.info["sfreq"])
     kept = item if isinstance(item, Path) else epochs
     about = (epochs.info, times, table, len(epochs.drop_log), onsets, epochs.baseline)
-    return _Source(kept, subject, found.get("ses", ""), name, *about)
+    return _Source(
+        kept,
+        subject,
+        found.get("ses", ""),
+        name,
+        *about,
+        placed_channels(epochs.info, montage, name, warned),
+        warned,
+    )
 
 
-def _clocks(own: pd.Series, stimulus: pd.DataFrame) -> list[pd.Series]:
+def _clocks(source: _Source, labels: pd.Index, stimulus: pd.DataFrame) -> list[pd.Series]:
     """The epochs' own onsets. MNE forgets those of dropped epochs, so the word table places these."""
-    own = own[own.index.isin(stimulus.index)]
+    own = pd.Series(source.onsets, labels)[labels.isin(stimulus.index)]
+    listed = source.table if ITEM_LIST in stimulus else None
     heard = stimulus[stimulus["story"].isin(stimulus.loc[own.index, "story"])]
     if own.isna().any():
-        return by_clock(heard)
-    placed = [
-        (table + (own.reindex(table.index) - table).ffill().bfill()).dropna() for table in by_clock(heard)
-    ]
+        return by_clock(heard if listed is None else listed.set_axis(labels)[labels.isin(stimulus.index)])
+    tables = by_clock(heard)
+    if ITEM_LIST in heard:  # the table has one listener's order, so its times hold only within an item
+        tables = [table for _, story in heard.groupby("story", sort=False) for table in by_clock(story)]
+    placed = [(table + (own.reindex(table.index) - table).ffill().bfill()).dropna() for table in tables]
     onsets = pd.concat([own, *placed])
     return [onsets[~onsets.index.duplicated()]]
 
@@ -214,17 +238,37 @@ def _shared_times(sources: list[_Source]) -> np.ndarray:
 
 
 def _in_session(
-    sources: list[_Source], labels: list[list[str]], session: str
-) -> list[tuple[_Source, pd.Index, str]]:
-    """The sources that ``session=`` asks for, each with its words' labels and its session."""
+    sources: list[_Source], labels: list[list[str]], stimulus: pd.DataFrame, session: str
+) -> list[tuple[_Source, pd.Index, pd.Index, str]]:
+    """The sources that ``session=`` asks for: each with its rows' labels, those to use, and its session."""
     indexes = {source: pd.Index(own) for source, own in zip(sources, labels, strict=True)}
-    found = []
-    for subject in dict.fromkeys(source.subject for source in sources):
-        own = [source for source in sources if source.subject == subject]
-        sessions = session_labels([source.session for source in own], [indexes[source] for source in own])
-        chosen = chosen_sessions(sessions, session, subject)
-        found += [(s, indexes[s], label) for s, label in zip(own, sessions, strict=True) if label in chosen]
-    return found
+
+    def of_subject(own: list[_Source]) -> list[tuple[_Source, pd.Index, pd.Index, str]]:
+        heard = [indexes[source] for source in own]
+        sessions = session_labels(
+            [s.session for s in own], heard, lambda i, j: not _other_system(own[i], own[j])
+        )
+        chosen = chosen_words(sessions, heard, stimulus, session, own[0].subject)
+        return [(own[i], heard[i], wanted, sessions[i]) for i, wanted in chosen.items()]
+
+    subjects = dict.fromkeys(source.subject for source in sources)
+    return [found for name in subjects for found in of_subject([s for s in sources if s.subject == name])]
+
+
+def _other_system(one: _Source, other: _Source) -> bool:
+    return one.subject == other.subject and are_apart(one.channels, other.channels)
+
+
+def _check_grades(parts: list[Part]) -> None:
+    first: dict[str, tuple[int, Part]] = {}
+    for part in parts:
+        if (grade := compensation_grade(part.sensors)) is not None:
+            earlier, other = first.setdefault(part.subject, (grade, part))
+            if grade != earlier:
+                raise InputError(
+                    f"The epochs of {part.subject!r} have gradient compensation of grade {earlier} ({other.file}) "
+                    f"and {grade} ({part.file}). Call apply_gradient_compensation before cutting them."
+                )
 
 
 def _part(
@@ -240,7 +284,7 @@ def _part(
     return Part(
         source.subject,
         session,
-        ", ".join(map(str, words["story"].unique())),
+        story_names(words),
         str(source.item) if isinstance(source.item, Path) else "mne.Epochs",
         source.info["sfreq"],
         words.index.tolist(),
@@ -249,6 +293,7 @@ def _part(
         {name: reason for name, reason in marked.items() if name in sensors.index},
         clocks,
         (source.info["highpass"],) if source.info["highpass"] else (),
+        source.channels,
     )
 
 
@@ -280,13 +325,14 @@ def _unit(source: _Source, part: Part, rows: np.ndarray, out: Location | None) -
 def _convert(
     item: Any, rows: np.ndarray, sensors: list[str], bads: list[str], labels: list[str], name: str
 ) -> Output:
-    epochs = _open(item) if isinstance(item, Path) else item
+    warned: list[str] = []
+    epochs = _open(item, []) if isinstance(item, Path) else item
     picks = [epochs.ch_names.index(sensor) for sensor in sensors]
     data = np.empty((len(rows), len(sensors), len(epochs.times)), np.float32)
     step = max(1, _BATCH_VALUES // (len(epochs.ch_names) * len(epochs.times)))
     for start in range(0, len(rows), step):
         try:
-            with QUIET, mne.use_log_level("error"):
+            with collected(warned):
                 batch = epochs.get_data(item=rows[start : start + step])
         except (ValueError, RuntimeError) as error:
             raise InputError(f"{name} is cut short or damaged ({error}). Save or copy it again.") from error
@@ -295,7 +341,9 @@ def _convert(
         data[start : start + step] = batch[:, picks]
     data[:, np.isin(sensors, bads)] = np.nan
     check_finite(data, labels, sensors, name)
-    return Output({"data": data}, chunks={"data": (len(data), SENSOR_CHUNK, data.shape[2])})
+    return Output(
+        {"data": data}, {"warnings": sorted(set(warned))}, {"data": (len(data), SENSOR_CHUNK, data.shape[2])}
+    )
 
 
 def _settings(source: _Source, times: np.ndarray, session: str) -> dict[str, Any]:

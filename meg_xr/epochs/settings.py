@@ -10,6 +10,8 @@ from meg_xr.errors import InputError
 
 MAX_TIMES = 20_000
 MIN_FREQ = 0.005  # Hz; its filter is eleven minutes long
+_REJECT = ("auto", True, None, False)
+_WIDEST = 0.9  # the share of the epochs' band that a low-pass can keep and still stop at its end
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Preprocessing:
     sfreq: float = 100.0
     baseline: Any = None
     clip: Any = None
+    reject: Any = "auto"
 
     def __post_init__(self) -> None:
         for name in ("l_freq", "h_freq", "tmin", "tmax", "sfreq"):
@@ -30,6 +33,9 @@ class Preprocessing:
             if value is not None or name not in ("l_freq", "h_freq"):
                 object.__setattr__(self, name, _number(value, name))
         self._check_band()
+        if not (self.reject is None or isinstance(self.reject, bool | str)) or self.reject not in _REJECT:
+            raise InputError(f"reject must be 'auto', or None to keep every epoch, not {self.reject!r}.")
+        object.__setattr__(self, "reject", "auto" if self.reject else None)
         if not self.tmin <= self.tmax or (self.tmax - self.tmin) * self.sfreq > MAX_TIMES:
             raise InputError(
                 f"tmin={self.tmin:g} to tmax={self.tmax:g} must run forwards, in seconds, and hold at most "
@@ -56,6 +62,21 @@ class Preprocessing:
                 f"{edges[-1]:g} Hz would alias in epochs at sfreq={self.sfreq:g}. "
                 f"Raise sfreq to {3 * edges[-1]:g}, or lower h_freq."
             )
+
+    def low_pass(self, rate: float) -> tuple[float | None, float | str]:
+        """The low-pass edge for a recording at ``rate`` and its transition band, which MNE may choose.
+
+        Whatever passed above half of ``sfreq`` would alias, so the transition ends there at the latest.
+        """
+        nyquist = self.sfreq / 2
+        if rate <= self.sfreq * (1 + 1e-9):
+            return self.h_freq, "auto"
+        if self.h_freq and self.h_freq + max(self.h_freq / 4, 2) <= nyquist:
+            return self.h_freq, "auto"
+        edge = min(self.h_freq or nyquist, _WIDEST * nyquist)
+        if self.l_freq and self.l_freq >= edge:
+            raise InputError(f"l_freq={self.l_freq:g} leaves no band that would not alias. Raise sfreq.")
+        return edge, nyquist - edge
 
     @property
     def steps(self) -> np.ndarray:

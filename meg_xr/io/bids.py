@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
@@ -11,11 +12,13 @@ from typing import Any
 import pandas as pd
 
 from meg_xr.errors import InputError
+from meg_xr.io.mne_warnings import collected
 from meg_xr.io.tables import read_text
 
 DATATYPES = ("meg", "eeg", "ieeg")
 # The file that MNE opens, for each format that BIDS allows. A BTi recording is a folder with no extension.
 EXTENSIONS = (".con", ".sqd", ".fif", ".ds", ".pdf", "", ".vhdr", ".edf", ".bdf", ".set", ".mefd", ".nwb")
+_PROCESSING = ("proc", "desc")  # entities that make a file a copy of a recording
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +27,8 @@ class Recording:
 
     ``words`` is a file that ``read_words`` reads, or a table. Its onsets count from the recording's first
     sample, after adding ``offset`` seconds: the time in the recording at which the audio began. ``story``
-    names the story where the words do not, and picks one where they hold several.
+    names the story where the words do not, and picks one where they hold several. A file that lies in a BIDS
+    dataset is read with its sidecars.
     """
 
     raw: str | PathLike[str]
@@ -49,6 +53,7 @@ class Entry:
     root: Path | None = None
     datatype: str = ""
     entities: dict[str, str] = field(default_factory=dict)
+    rivals: tuple[Path, ...] = ()  # other processed copies, with an equal claim to be used
 
     @property
     def task(self) -> str:
@@ -65,6 +70,17 @@ class Entry:
             if found:
                 return max(sorted(found), key=lambda path: len(entities(path)))
         return None
+
+    def in_dataset(self) -> "Entry | None":
+        """The recording as its BIDS dataset describes it, if it lies in one."""
+        if self.root is not None or self.raw is None:
+            return self if self.root else None
+        found, folder = entities(self.raw), self.raw.parent
+        place = [f"{key}-{found[key]}" for key in ("sub", "ses") if key in found]
+        named = "sub" in found and folder.name in DATATYPES and _is_raw(self.raw)
+        if not named or list(folder.parent.parts[-len(place) :]) != place:
+            return None
+        return _bids_entry(folder.parents[len(place)], self.raw)
 
     def without_words(self) -> "Entry":
         """All that a worker needs to open the signal."""
@@ -135,22 +151,50 @@ def _bids_entries(root: Path) -> list[Entry]:
     return entries
 
 
+def _is_raw(path: Path) -> bool:
+    return path.name.rpartition("_")[2].lower() in [path.parent.name + extension for extension in EXTENSIONS]
+
+
+def _bids_entry(root: Path, path: Path) -> Entry:
+    """The entry of a recording, or of an events file that has none."""
+    found = entities(path)
+    place = (found["sub"], found.get("ses", ""), story_name(path))
+    entry = Entry(*place, path, None, root=root, datatype=path.parent.name, entities=found)
+    if not _is_raw(path):
+        return replace(entry, raw=None, words=path)
+    return replace(entry, words=entry.sidecar("events.tsv"))
+
+
 def _folder_entries(root: Path, folder: Path) -> Iterable[Entry]:
     files = sorted(folder.glob("sub-*_*task-*"), key=lambda path: natural(path.name))
-    endings = [folder.name + extension for extension in EXTENSIONS]
-    raws = [path for path in files if path.name.rpartition("_")[2].lower() in endings]
-    raws = [path for path in raws if entities(path).get("split", "1").lstrip("0") == "1"]
+    raws = [path for path in files if _is_raw(path) and entities(path).get("split", "1").lstrip("0") == "1"]
+    entries = [_bids_entry(root, raw) for raw in raws]
     events = {path for path in files if path.name.endswith("_events.tsv")}
+    entries += [_bids_entry(root, path) for path in sorted(events - {found.words for found in entries})]
+    runs: dict[Any, list[Entry]] = {}
+    for entry in entries:
+        run = sorted(item for item in entry.entities.items() if item[0] not in (*_PROCESSING, "split"))
+        runs.setdefault(tuple(run), []).append(entry)
+    return sorted(map(_one_copy, runs.values()), key=lambda found: natural(found.name))
 
-    def entry(path: Path, raw: Path | None, words: Path | None) -> Entry:
-        found = entities(path)
-        subject, session = found["sub"], found.get("ses", "")
-        return Entry(subject, session, story_name(path), raw, words, None, 0.0, root, folder.name, found)
 
-    entries = [entry(raw, raw, entry(raw, raw, None).sidecar("events.tsv")) for raw in raws]
-    for path in sorted(events - {found.words for found in entries}):
-        entries.append(entry(path, None, path))
-    return sorted(entries, key=lambda found: natural(found.name))
+def _one_copy(copies: list[Entry]) -> Entry:
+    """Of the files of one run, the one as recorded, unless it has no events or needs MaxFilter."""
+    if len(copies) == 1:
+        return copies[0]
+    usable = [copy for copy in copies if copy.raw and copy.words and not _is_shielded(copy.raw)] or copies
+    recorded = [copy for copy in usable if not copy.entities.keys() & set(_PROCESSING)]
+    if recorded:
+        return recorded[0]
+    return replace(usable[0], rivals=tuple(copy.raw for copy in usable[1:] if copy.raw))
+
+
+def _is_shielded(path: Path) -> bool:
+    import mne
+
+    with suppress(Exception), collected([]):  # what is wrong with the file is told if it is used
+        return path.suffix == ".fif" and mne.io.read_raw_fif(path, allow_maxshield=True).info["maxshield"]
+    return False
 
 
 def read_sidecar(path: Path | None) -> dict[str, Any]:

@@ -1,36 +1,38 @@
 """Open a recording's signal with MNE, leaving its dataset untouched."""
 
 import tempfile
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from meg_xr.errors import InputError
 from meg_xr.io.bids import Entry, entities
+from meg_xr.io.channels import matched_rows
+from meg_xr.io.mne_warnings import collected
 
 if TYPE_CHECKING:
     import mne
 
-# MNE's `verbose` sets and restores one global level, which threads would leave changed.
-QUIET = threading.RLock()
 _POINTERS = (b"/annex/objects", b"version https://git-lfs")
-_SIDECARS = ("channels.tsv", "electrodes.tsv", "coordsystem.json")
 
 
 @contextmanager
-def open_raw(entry: Entry) -> Iterator["mne.io.BaseRaw"]:
-    """The recording, not loaded, with the channel types, bad channels and positions of its BIDS sidecars."""
-    import mne
+def open_raw(entry: Entry, warned: list[str] | None = None) -> Iterator["mne.io.BaseRaw"]:
+    """The recording, not loaded, with the channel types, bad channels and positions of its BIDS sidecars.
 
-    files = signal_files(entry)
-    for file in files:
+    The readers' warnings are added to ``warned``. ``read_header`` passes them on, so others need not.
+    """
+    for file in signal_files(entry):
         require_fetched(file)
+    entry, found = entry.in_dataset() or entry, list[str]()
+    assert entry.raw is not None
     with tempfile.TemporaryDirectory(prefix="meg_xr-") as scratch:
         try:
-            with QUIET, mne.use_log_level("error"):
-                raw = _read_bids(entry, Path(scratch)) if entry.root else mne.io.read_raw(entry.raw)
+            with collected(found):
+                raw = _read_bids(entry, Path(scratch), found) if entry.root else _read_file(entry.raw)
         except (InputError, MemoryError):
             raise
         except Exception as error:  # the readers of damaged files raise anything, even IndexError
@@ -38,10 +40,22 @@ def open_raw(entry: Entry) -> Iterator["mne.io.BaseRaw"]:
             raise InputError(
                 f"MNE cannot read {entry.raw} ({cause}). Check that it and its sidecars are whole."
             ) from error
+        if warned is not None:
+            warned += [message.replace(scratch, str(entry.root)) for message in found]
         yield raw
 
 
-def _read_bids(entry: Entry, root: Path) -> "mne.io.BaseRaw":
+def _read_file(path: Path) -> "mne.io.BaseRaw":
+    import mne
+
+    name = path.name.lower()
+    if name.endswith((".fif", ".fif.gz")):  # as in mne-bids; only MEG channels are refused for it
+        return mne.io.read_raw_fif(path, allow_maxshield=True)
+    # `read_raw` knows EGI's format only as .mff.
+    return mne.io.read_raw_egi(path) if name.endswith(".raw") else mne.io.read_raw(path)
+
+
+def _read_bids(entry: Entry, root: Path, warned: list[str]) -> "mne.io.BaseRaw":
     """Read through a folder of links, since mne-bids writes lock files beside what it reads.
 
     The events and the participants' table are left out of it, so mne-bids never sees them.
@@ -54,13 +68,40 @@ def _read_bids(entry: Entry, root: Path) -> "mne.io.BaseRaw":
     for path in _companions(entry.raw):
         (folder / path.name).symlink_to(path)
     stem = entry.raw.name.rpartition("_")[0]
-    for ending in _SIDECARS:
-        if sidecar := entry.sidecar(ending):
-            require_fetched(sidecar)
-            (folder / f"{stem}_{ending}").symlink_to(sidecar)
     path = mne_bids.get_bids_path_from_fname(folder / entry.raw.name, check=False)
     path.update(root=root, datatype=entry.datatype, extension=entry.raw.suffix or ".pdf", check=False)
+    if channels := entry.sidecar("channels.tsv"):
+        require_fetched(channels)
+        rows, unlisted = matched_rows(channels, mne_bids.read_raw_bids(path).info)
+        rows.to_csv(folder / f"{stem}_channels.tsv", sep="\t", index=False)
+        warned.clear()  # the second reading repeats what still holds
+        if unlisted:
+            warned.append(f"Its channels.tsv lacks {unlisted[:5]}, which keep the recording's types.")
+    for ending, sidecar in _position_files(entry).items():
+        require_fetched(sidecar)
+        (folder / f"{stem}_{ending}").symlink_to(sidecar)
     return mne_bids.read_raw_bids(path)
+
+
+def _position_files(entry: Entry) -> dict[str, Path]:
+    """The electrodes and the coordinate system of one space."""
+    electrodes, system = entry.sidecar("electrodes.tsv"), entry.sidecar("coordsystem.json")
+    if electrodes is None:
+        return {}
+    own = electrodes.with_name(electrodes.name.replace("electrodes.tsv", "coordsystem.json"))
+    system = own if own.exists() else system
+    return {"electrodes.tsv": electrodes} | ({"coordsystem.json": system} if system else {})
+
+
+def has_mixed_rates(raw: "mne.io.BaseRaw", picks: np.ndarray) -> bool:
+    """Whether an EDF, BDF or GDF file holds some of these channels at a lower rate.
+
+    MNE resamples whatever piece of them is read, so they are right only if read whole.
+    """
+    layout = raw._raw_extras[0]
+    if not isinstance(layout, dict) or "max_samp" not in layout:
+        return False
+    return bool((layout["n_samps"][layout["sel"][raw._read_picks[0][picks]]] != layout["max_samp"]).any())
 
 
 def _companions(raw: Path) -> list[Path]:

@@ -3,24 +3,34 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
-from scipy import sparse, spatial
+from scipy import sparse
 
 from meg_xr.errors import InputError
+from meg_xr.io import layout
+from meg_xr.io.layout import POSITION
 from meg_xr.schema import text
 
 if TYPE_CHECKING:
     import mne
 
-POSITION = ("sensor_x", "sensor_y", "sensor_z")
 NORMAL = ("sensor_nx", "sensor_ny", "sensor_nz")
-# The systems whose neighbours ship with MNE, by coil type. KIT's are told apart by the system's number.
-_TEMPLATES = {3012: "neuromag306planar", 3013: "neuromag306planar", 3014: "neuromag306planar"}
-_TEMPLATES |= {3022: "neuromag306mag", 3023: "neuromag306mag", 3024: "neuromag306mag"}
 
 
 def sensor_coords(info: "mne.Info") -> dict[str, Any]:
-    """Coordinates on ``sensor`` for every channel of ``info``: name, type, place (m), direction and coil.
+    """Coordinates on ``sensor`` for every channel of ``info``: its ``sensor_table``, neighbours and group."""
+    return as_coords(layout.with_layout(sensor_table(info)))
+
+
+def as_coords(sensors: pd.DataFrame) -> dict[str, Any]:
+    """A table of sensors as coordinates on ``sensor``."""
+    columns = {str(name): ("sensor", np.asarray(column)) for name, column in sensors.items()}
+    return {"sensor": ("sensor", text(sensors.index)), **columns}
+
+
+def sensor_table(info: "mne.Info") -> pd.DataFrame:
+    """A row for every channel of ``info``, by name: its type, place (m), direction and coil.
 
     MEG sensors are placed in the device's frame, which all subjects share; electrodes in the head's.
     """
@@ -29,14 +39,14 @@ def sensor_coords(info: "mne.Info") -> dict[str, Any]:
     loc[~placed] = np.nan
     types = info.get_channel_types()
     loc[~np.isin(types, ("mag", "grad")), 9:] = np.nan
-    return {
-        "sensor": ("sensor", text(info["ch_names"])),
-        "sensor_type": ("sensor", text(types)),
-        **{name: ("sensor", loc[:, i]) for i, name in enumerate(POSITION)},
-        **{name: ("sensor", loc[:, 9 + i]) for i, name in enumerate(NORMAL)},
-        "sensor_coil": ("sensor", np.array([int(channel["coil_type"]) for channel in info["chs"]])),
-        "sensor_system": ("sensor", np.full(len(types), int(info.get("kit_system_id") or 0))),
+    columns = {
+        "sensor_type": text(types),
+        **{name: loc[:, i] for i, name in enumerate(POSITION)},
+        **{name: loc[:, 9 + i] for i, name in enumerate(NORMAL)},
+        "sensor_coil": [int(channel["coil_type"]) for channel in info["chs"]],
+        "sensor_system": int(info.get("kit_system_id") or 0),
     }
+    return pd.DataFrame(columns, pd.Index(text(info["ch_names"]), name="sensor"))
 
 
 def sensor_names(obj: xr.DataArray | xr.Dataset) -> list[str]:
@@ -51,17 +61,9 @@ def sensor_types(obj: xr.DataArray | xr.Dataset) -> np.ndarray:
     return text(_values(obj, "sensor_type", "misc"))
 
 
-def positions(obj: xr.DataArray | xr.Dataset, purpose: str | None = None) -> np.ndarray:
-    """(sensor, 3) in metres. NaN where unknown, which is refused if a ``purpose`` is given."""
-    xyz = np.column_stack([_values(obj, name, np.nan) for name in POSITION]).astype(float)
-    unknown = np.flatnonzero(np.isnan(xyz).any(axis=1))
-    if purpose and len(unknown):
-        raise InputError(
-            f"{purpose} needs sensor positions, and {len(unknown)} of {len(xyz)} sensors have none (first: "
-            f"{sensor_names(obj)[unknown[0]]!r}). Give make_epochs a montage=, call set_montage before "
-            "from_mne, give from_array positions=, or select the sensors that have one."
-        )
-    return xyz
+def positions(obj: xr.DataArray | xr.Dataset) -> np.ndarray:
+    """(sensor, 3) in metres, NaN where unknown."""
+    return np.column_stack([_values(obj, name, np.nan) for name in POSITION]).astype(float)
 
 
 def _values(obj: xr.DataArray | xr.Dataset, name: str, default: Any) -> np.ndarray:
@@ -95,60 +97,32 @@ def to_info(obj: xr.DataArray | xr.Dataset) -> "mne.Info":
 def adjacency(obj: xr.DataArray | xr.Dataset) -> sparse.csr_array:
     """Which sensors are neighbours: (sensor, sensor), symmetric, and true on the diagonal, as in MNE.
 
-    Uses MNE's template where the system has one, and otherwise the positions. Sensors of different types
-    are never neighbours.
+    They are those of the whole array that ``obj`` was selected from: by MNE's template where the system has
+    one, and otherwise by position. Sensors of different types or patients are never neighbours, and one
+    without a position has none.
     """
-    types = sensor_types(obj)
-    joined = np.eye(len(types), dtype=bool)
-    for kind in dict.fromkeys(types):
-        rows = np.flatnonzero(types == kind)
-        if len(rows) > 1:
-            part = obj.isel(sensor=rows)
-            template = _from_template(part)
-            joined[np.ix_(rows, rows)] |= _from_positions(part) if template is None else template
-    return sparse.csr_array(joined | joined.T)
+    if len(set(types := sensor_types(obj))) == len(types):
+        return sparse.eye_array(len(types), dtype=bool, format="csr")
+    joined = layout.listed_neighbours(_layout(obj, layout.NEIGHBOURS, "Finding neighbours"))
+    return sparse.csr_array(joined | joined.T | np.eye(len(joined), dtype=bool))
 
 
-def _from_template(obj: xr.DataArray | xr.Dataset) -> np.ndarray | None:
-    import mne
-    from mne.io.kit.constants import KIT_NEIGHBORS
-
-    coil, system = (int(_values(obj, name, 0)[0]) for name in ("sensor_coil", "sensor_system"))
-    ctf = "ctf275" if coil & 0xFFFF == 5001 and obj.sizes["sensor"] > 151 else None
-    name = KIT_NEIGHBORS.get(system) if coil == 6001 else _TEMPLATES.get(coil, ctf)
-    if name is None:
-        return None
-    matrix, known = mne.channels.read_ch_adjacency(name)
-    index = {label.replace(" ", ""): i for i, label in enumerate(known)}
-    labels = [label.replace(" ", "").split("-")[0] for label in sensor_names(obj)]
-    if not set(labels) <= set(index):
-        return None
-    rows = [index[label] for label in labels]
-    return matrix.toarray().astype(bool)[np.ix_(rows, rows)]
+def sensor_groups(obj: xr.DataArray | xr.Dataset) -> np.ndarray:
+    """Each sensor's side and region in the whole array, such as "left temporal"; "" without a position."""
+    return _layout(obj, layout.GROUP, "Picking a group")
 
 
-def _from_positions(obj: xr.DataArray | xr.Dataset) -> np.ndarray:
-    xyz = positions(obj, "Finding neighbours")
-    # Planar gradiometers come in pairs at one place.
-    places, place_of = np.unique(xyz.round(5), axis=0, return_inverse=True)
-    on_head = sensor_types(obj)[0] not in ("seeg", "ecog", "dbs", "misc")
-    joined = _triangulated(places) if on_head and len(places) > 3 else None
-    if joined is None:
-        distance = spatial.distance.cdist(places, places)
-        nearest = np.sort(distance, axis=1)[:, min(1, len(places) - 1)]
-        joined = distance <= 1.5 * np.median(nearest)  # a grid's diagonals, but not a shaft's next-but-one
-    return (joined | np.eye(len(places), dtype=bool))[np.ix_(place_of, place_of)]
-
-
-def _triangulated(places: np.ndarray) -> np.ndarray | None:
-    """Delaunay neighbours in MNE's flat view of the head from above; None for sensors in a line."""
-    x, y, z = places.T
-    polar, azimuth = np.arctan2(np.hypot(x, y), z), np.arctan2(y, x)
-    flat = (np.linalg.norm(places, axis=1) * polar * np.array([np.cos(azimuth), np.sin(azimuth)])).T
-    try:
-        triangles = spatial.Delaunay(flat).simplices
-    except spatial.QhullError:
-        return None
-    joined = np.zeros((len(places), len(places)), dtype=bool)
-    joined[triangles, np.roll(triangles, 1, axis=1)] = True
-    return joined | joined.T
+def _layout(obj: xr.DataArray | xr.Dataset, name: str, purpose: str) -> np.ndarray:
+    """A coordinate of the layout. Arrays that were labelled by other means get it from their own sensors."""
+    values = text(pd.Series(_values(obj, name, "")).fillna(""))
+    if not any(values):
+        numbers = {key: np.nan_to_num(_values(obj, key, 0)) for key in ("sensor_coil", "sensor_system")}
+        columns = dict(zip(POSITION, positions(obj).T, strict=True)) | numbers
+        table = pd.DataFrame({"sensor_type": sensor_types(obj), **columns}, sensor_names(obj))
+        values = text(layout.with_layout(table)[name])
+    if not any(values):
+        raise InputError(
+            f"{purpose} needs sensor positions, and none of the {len(values)} sensors has one. Give "
+            "make_epochs a montage=, call set_montage before from_mne, or give from_array positions=."
+        )
+    return values

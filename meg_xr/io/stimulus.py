@@ -2,33 +2,16 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
-from difflib import SequenceMatcher
+from collections.abc import Hashable
 from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
 from meg_xr.errors import AnalysisWarning
-
-SAME_STORY = 0.8  # the share of words that must align, of the shorter of two sequences
-_DISTINCTIVE = 20  # with fewer different words, as with event codes, equal sequences prove nothing
-
-
-@dataclass(eq=False)
-class Passage:
-    """The words of one story in one recording. ``label_passages`` fills in ``labels``."""
-
-    story: str
-    table: pd.DataFrame
-    listener: Hashable  # one subject in one session
-    named: bool  # whether the story's name came from the user or the words, not from a file name
-    labels: list[str] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        self.keys = tuple(text.casefold() for text in self.table["text"].to_numpy())
-        self.onsets = self.table["onset"].to_numpy()
+from meg_xr.io.item_lists import ITEM_LIST, label_lists
+from meg_xr.io.passages import DISTINCTIVE, SAME_STORY, Passage, common_runs, spelling
+from meg_xr.schema import text
 
 
 class _Story:
@@ -57,7 +40,7 @@ class _Story:
         if (Counter(self.keys) & Counter(passage.keys)).total() < needed:
             return None
         places = np.full(len(passage.keys), -1)
-        for ours, theirs, size in _common_runs(self.keys, passage.keys):
+        for ours, theirs, size in common_runs(self.keys, passage.keys):
             places[theirs : theirs + size] = np.arange(ours, ours + size)
         if (places >= 0).sum() < needed:
             return None
@@ -96,14 +79,26 @@ class _Story:
         return pd.concat(self.rows).loc[self.labels].assign(story=self.name)
 
 
-def _common_runs(a: Sequence[str], b: Sequence[str], *, fine: bool = False) -> Iterator[tuple[int, int, int]]:
-    """Runs of equal words. Rare words anchor them, which is quick; small gaps are then searched in full."""
-    for tag, a0, a1, b0, b1 in SequenceMatcher(None, a, b, autojunk=not fine).get_opcodes():
-        if tag == "equal":
-            yield a0, b0, a1 - a0
-        elif tag == "replace" and not fine and (a1 - a0) * (b1 - b0) <= 250_000:
-            for i, j, size in _common_runs(a[a0:a1], b[b0:b1], fine=True):
-                yield a0 + i, b0 + j, size
+def heard_ranks(labels: pd.Index) -> np.ndarray:
+    """Keys that put each story's words in heard order: the numbers in their labels, or else their rows.
+
+    A word that the fullest hearing lacked has a late number, and only its row says where it belongs. So where
+    such words alone are out of order, each stays after the word before it.
+    """
+    parts = pd.Series(text(labels)).str.extract(r"(?s)^(.*)/(\d{1,9})$")
+    if parts.isna().any(axis=None):
+        return np.arange(len(labels), dtype=float)
+    return (
+        parts[1].astype(np.int64).groupby(parts[0]).transform(lambda own: _ranks(own.to_numpy())).to_numpy()
+    )
+
+
+def _ranks(numbers: np.ndarray) -> np.ndarray:
+    early = numbers > np.minimum.accumulate(numbers[::-1])[::-1]
+    late = numbers >= numbers[early].min(initial=np.iinfo(np.int64).max)
+    if not 0 < late.mean() <= 1 - SAME_STORY:
+        return numbers.astype(float)
+    return np.maximum.accumulate(np.where(late, -1, numbers)) + late * np.cumsum(late) / (len(late) + 1)
 
 
 def align_to(words: pd.DataFrame, table: pd.DataFrame) -> np.ndarray | None:
@@ -117,8 +112,21 @@ def label_passages(passages: list[Passage]) -> pd.DataFrame:
     """Label every passage's words, and return each word of the stimulus once.
 
     The fullest hearing of a story numbers its words, and the others are aligned to it by their text. A
-    passage that is another text under the same name becomes a story of its own.
+    passage that is another text under the same name becomes a story of its own, and so does each item of a
+    list whose order differs between listeners.
     """
+    names: dict[str, str] = {}
+    tasks: dict[str | None, list[Passage]] = {}
+    for passage in passages:
+        passage.story = names.setdefault(spelling(passage.story), passage.story.strip())
+        tasks.setdefault(None if passage.own_name else passage.task, []).append(passage)
+    lists = [table for own in tasks.values() for table in label_lists(own)]
+    tables = [*_label_stories([passage for passage in passages if not passage.labels]), *lists]
+    words = pd.concat(tables).rename_axis("word")
+    return words.fillna({ITEM_LIST: ""}) if lists else words
+
+
+def _label_stories(passages: list[Passage]) -> list[pd.DataFrame]:
     heard: Counter[Hashable] = Counter()
     for passage in passages:
         heard[passage.listener if passage.named else None, passage.story] += len(passage.keys)
@@ -136,14 +144,14 @@ def label_passages(passages: list[Passage]) -> pd.DataFrame:
         taken[passage.listener].update(passage.labels)
     stories = [story for found in versions.values() for story in found]
     _warn_of_surprises(versions, stories)
-    return pd.concat([story.table() for story in stories]).rename_axis("word")
+    return [story.table() for story in stories]
 
 
 def _place(passage: Passage, versions: dict[str, list[_Story]], taken: set[str]) -> None:
     own = versions[passage.story]
-    distinctive = len(set(passage.keys)) >= _DISTINCTIVE
+    distinctive = len(set(passage.keys)) >= DISTINCTIVE
     candidates = list(own)
-    if own and not passage.named:  # run 1 may be another story for each subject
+    if (own or passage.own_name) and not passage.named:  # run 1 may be another story for each subject
         candidates += [story for found in versions.values() if found is not own for story in found]
     for story in candidates:
         places = story.match(passage) if distinctive or story in own else None
@@ -170,7 +178,7 @@ def _warn_of_surprises(versions: dict[str, list[_Story]], stories: list[_Story])
     seen: dict[tuple[str, ...], str] = {}
     for story in stories:
         twin = seen.setdefault(tuple(story.keys), story.name)
-        if twin != story.name and len(set(story.keys)) >= _DISTINCTIVE:
+        if twin != story.name and len(set(story.keys)) >= DISTINCTIVE:
             message = (
                 f"The stories {twin!r} and {story.name!r} have the same words, so one would train the "
                 "other's model. Give both one name, in a 'story' column."

@@ -1,6 +1,7 @@
 """Read the table of heard words from a BIDS folder, a file, or several."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from os import PathLike
@@ -13,8 +14,10 @@ import pandas as pd
 from meg_xr.errors import InputError
 from meg_xr.io.aligners import as_cell
 from meg_xr.io.bids import Entry, Recording, find_entries, read_sidecar, select, story_name
+from meg_xr.io.item_lists import ITEM_LIST
+from meg_xr.io.passages import Passage, spelling
 from meg_xr.io.raw import open_raw
-from meg_xr.io.stimulus import Passage, label_passages
+from meg_xr.io.stimulus import align_to, label_passages
 from meg_xr.io.tables import find_column
 from meg_xr.io.word_file import LABEL, NoWords, Reading, keeps_labels, read_word_file
 from meg_xr.schema import check_words
@@ -25,7 +28,7 @@ OnError = Callable[[str, Exception], None] | None
 
 @dataclass
 class Heard:
-    """The words of one recording: ``onsets`` by label, or the ``error`` that reading them gave."""
+    """The words of one recording: ``onsets`` by label in row order, or the ``error`` of reading them."""
 
     entry: Entry
     onsets: pd.Series = field(default_factory=lambda: pd.Series(dtype=float))
@@ -76,7 +79,7 @@ def read_words(
         raise InputError(f"sfreq must be a positive rate in Hz, not {sfreq!r}.")
     entries = _entries(path)
     words, heard = read_stimulus(entries, Reading(text, onset, story, tier, unit, decimal), sfreq)
-    kept: set[str] = set()
+    kept: dict[str, float] = {}
     for subject, recordings in by_subject(heard, subjects, tasks).items():
         # A recording without events takes nothing away from the stimulus; `make_epochs` refuses it.
         errors = [r.error for r in recordings if r.error and r.entry.words is not None]
@@ -84,11 +87,26 @@ def read_words(
             raise errors[0]
         if errors and on_error is not None:
             on_error(subject, errors[0])
-        kept.update(label for recording in recordings for label in recording.onsets.index.tolist())
+        for recording in recordings:
+            for label, time in zip(recording.onsets.index.tolist(), recording.onsets.tolist(), strict=True):
+                kept.setdefault(label, time)
     if not kept:
         raise InputError(f"The chosen subjects and tasks of {path} have no word events.")
-    words = filter_words(words[words.index.isin(kept)], where)
+    words = words[words.index.isin(kept)]
+    words = filter_words(words if subjects is None else _as_heard(words, pd.Series(kept)), where)
     return words.assign(**{LABEL: words.index})
+
+
+def _as_heard(words: pd.DataFrame, onsets: pd.Series) -> pd.DataFrame:
+    """Items that are in another order for each listener, in the order and at the times of ``onsets``."""
+    if ITEM_LIST not in words:
+        return words
+    listed = (words[ITEM_LIST] != "").to_numpy()
+    own = onsets[onsets.index.isin(words.index[listed])]
+    labels = words.index.to_numpy().copy()
+    labels[listed] = own.index
+    words = words.loc[labels].rename_axis("word")
+    return words.assign(onset=own.reindex(words.index).fillna(words["onset"]))
 
 
 def _entries(source: Any) -> list[Entry]:
@@ -130,11 +148,35 @@ def read_stimulus(
     if not passages and not given:
         unread = sorted(heard, key=lambda recording: recording.entry.words is None)
         raise next(recording.error for recording in unread if recording.error)
+    _name_by_folder([(heard[i].entry, found[0]) for i, found in passages.items()])
     if passages:
         given.append(label_passages([passage for found in passages.values() for passage in found]))
     for i, found in passages.items():
-        heard[i].onsets = pd.concat([pd.Series(p.onsets, index=p.labels) for p in found]).dropna()
+        rows = np.argsort(np.concatenate([p.table.index for p in found]), kind="stable")
+        heard[i].onsets = pd.concat([pd.Series(p.onsets, index=p.labels) for p in found]).iloc[rows].dropna()
     return merge_labelled(given), _without_rest(heard)
+
+
+def _name_by_folder(found: list[tuple[Entry, Passage]]) -> None:
+    """Outside BIDS a file's name is a poor name for its story: it may be every story's, or one listener's."""
+    files: dict[Any, list[tuple[Path, Passage]]] = {}
+    for entry, passage in found:
+        path = entry.words if isinstance(entry.words, Path) else entry.raw
+        if path is not None and entry.root is None and not passage.named:
+            files.setdefault((passage.listener, spelling(passage.story)), []).append((path, passage))
+    for (first, one), *others in files.values():
+        if any(path != first and align_to(one.table, other.table) is None for path, other in others):
+            paths = [first, *(path for path, _ in others)]
+            depth = next(
+                n for n in range(1, 999) if len({path.parts[-n:] for path in paths}) == len(set(paths))
+            )
+            for path, passage in [(first, one), *others]:
+                parts = path.parts[-depth:]
+                passage.story = "_".join(parts[:-1] or parts)
+    unnamed = [passage for own in files.values() for _, passage in own]
+    listeners = Counter(task for task, _ in {(passage.task, passage.listener) for passage in unnamed})
+    for passage in unnamed:
+        passage.own_name = listeners[passage.task] == 1
 
 
 def _without_rest(heard: list[Heard]) -> list[Heard]:
@@ -163,10 +205,12 @@ def _read_entry(recording: Heard, reading: Reading, sfreq: float | None) -> pd.D
             table = table.set_index(LABEL).rename_axis("word")
     if entry.story is None or "story" not in table:
         return table
+    if ITEM_LIST in table and (table[ITEM_LIST] == entry.story).any():
+        return table[table[ITEM_LIST] == entry.story]
     stories = list(table["story"].astype(str).unique())
-    if entry.story not in stories:
+    if spelling(entry.story) not in map(spelling, stories):
         raise InputError(f"The words of {entry.raw} have no story {entry.story!r}. They have: {stories}.")
-    return table[table["story"].astype(str) == entry.story]
+    return table[table["story"].astype(str).map(spelling) == spelling(entry.story)]
 
 
 def _rate(entry: Entry) -> float | None:
@@ -178,7 +222,7 @@ def _rate(entry: Entry) -> float | None:
 
 
 def _passages(entry: Entry, table: pd.DataFrame) -> list[Passage]:
-    listener = (entry.subject, entry.session)
+    listener = (entry.subject, entry.session, entry.datatype)
     if "run" in entry.entities and "run" not in table:
         table = table.assign(run=entry.entities["run"])
     if "story" not in table:

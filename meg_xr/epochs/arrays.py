@@ -51,6 +51,7 @@ def from_array(
         The times in seconds from word onset, or their rate and the first of them.
     sensors, sensor_type, positions
         Names, or an ``mne.Info``; MNE's channel types; (sensor, 3) in metres, with x right and y forward.
+        Intracranial contacts of several patients get their patient's name, as in "01:G1".
     subjects
         Names along the subject axis; by default "01", "02", ...
     text, onset, story

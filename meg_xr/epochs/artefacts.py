@@ -105,4 +105,4 @@ class Detector:
         alike, times = self.types == self.types[sensor], self.times[samples.astype(int)]
         typical = np.median(sizes[alike])
         joining = alike & (np.abs(times - times[sensor]) <= 3 * _LATENCY) & (sizes > max(4, 2 * typical))
-        return np.count_nonzero(joining) > 1
+        return bool(joining.sum() > 1)

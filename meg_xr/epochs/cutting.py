@@ -64,7 +64,8 @@ def memory_needed(settings: Preprocessing, rate: float, n_samples: int, n_words:
     length = block_length(len(design_filter(settings, rate)), settings, rate, n_samples)
     epochs = 4 * n_words * len(settings.steps) * (n_sensors + SENSOR_CHUNK)
     blocks = _MAX_THREADS * (4 * length * (n_sensors + 5 * _FFT_CHANNELS) + 32 * _READ_VALUES)
-    return int(epochs + max(blocks, 1.3 * epochs) + 100e6)
+    scores = 200 * n_words * n_sensors  # with which artefacts are found
+    return int(epochs + max(blocks, scores, 1.3 * epochs) + 100e6)
 
 
 def cut_epochs(entry: Entry, cut: Cut, settings: Preprocessing) -> Output:

@@ -97,7 +97,10 @@ def make_epochs(
     words, jobs = plan(root, Reading(text, onset, story, tier, unit, decimal), selection, settings, on_error)
     units = {job.part: _unit(job, settings, out) for job in jobs if job.part.labels}
     parts, arrays = run_parts([job.part for job in jobs], units, words, out, on_error)
-    epochs = assemble(parts, arrays, words, settings.times, asdict(settings) | {"session": str(session)})
+    used = asdict(settings) | {"session": str(session)}
+    if edges := {settings.low_pass(part.sfreq)[0] for part in parts} - {settings.h_freq}:
+        used["h_freq"] = edges.pop()  # the edge that kept faster recordings from aliasing
+    epochs = assemble(parts, arrays, words, settings.times, used)
     return epochs.assign_attrs(_simulation(jobs[0].entry.root))
 
 

@@ -122,7 +122,7 @@ def _find_ends(first: _Hearing, others: list[_Hearing]) -> _Rule:
     scores = np.array([together(rule) for rule in rules])
     if scores.max() < 0.2 * sum((first.counts & other.counts).total() for other in others):
         return "word", None  # a few neighbours are the same by chance
-    return rules[int(np.argmax(scores >= 0.8 * scores.max()))]
+    return rules[int(np.argmax(scores >= 0.6 * scores.max()))]
 
 
 def _items(hearing: _Hearing, rule: _Rule) -> Iterator[slice]:
@@ -161,6 +161,7 @@ def _label(name: str, hearings: list[_Hearing], rule: _Rule) -> pd.DataFrame:
     tables = [pd.concat([p.table for p in hearing.passages], ignore_index=True) for hearing in hearings]
     marks, onsets = _marks(tables), [table["onset"].to_numpy(float) for table in tables]
     trials = [(h, rows) for h, hearing in enumerate(hearings) for rows in _items(hearing, rule)]
+    heard = Counter(keys for _, keys in {(h, hearings[h].keys[rows]) for h, rows in trials})
     items: list[_Item] = []
     same: dict[object, list[_Item]] = {}
     holding: dict[str, list[_Item]] = {}
@@ -171,13 +172,16 @@ def _label(name: str, hearings: list[_Hearing], rule: _Rule) -> pd.DataFrame:
         keys, times = hearings[h].keys[rows], onsets[h][rows]
         twins = same.setdefault((keys, *marks[h][rows]), [])
         whole = ([(item, i) for i in range(len(keys))] for item in twins)
-        parts = (_within(item, keys, times) for item in holding.get(keys[0], ()))
+        # Two items that ran together for one listener must not take in those that the others heard apart.
+        parts = (
+            _within(one, keys, times) for one in holding.get(keys[0], ()) if heard[one.keys] >= heard[keys]
+        )
         words = next((own for own in whole if taken[h].isdisjoint(own)), None)
         words = words or next((own for own in parts if own and taken[h].isdisjoint(own)), None)
         if not words:
             items.append(item := _Item(keys, times, (h, rows.start)))
             twins.append(item)
-            for key in set(keys):
+            for key in set(keys) if len(keys) > 1 else ():
                 holding.setdefault(key, []).append(item)
             words = [(item, i) for i in range(len(keys))]
         taken[h].update(words)

@@ -64,7 +64,8 @@ def read_words(
     where
         Maps a column to a regular expression that a row must match in full. It changes no label.
     subjects, tasks
-        Keep the words that these subjects heard, in these BIDS tasks. They change no label.
+        Keep the words that these subjects heard, in these BIDS tasks. They change no label. For one
+        subject, items that each heard in an order of their own have that subject's order and onsets.
     decimal
         "." or ",", for a table whose numbers could be read either way.
     on_error
@@ -80,7 +81,8 @@ def read_words(
     entries = _entries(path)
     words, heard = read_stimulus(entries, Reading(text, onset, story, tier, unit, decimal), sfreq)
     kept: dict[str, float] = {}
-    for subject, recordings in by_subject(heard, subjects, tasks).items():
+    chosen = by_subject(heard, subjects, tasks)
+    for subject, recordings in chosen.items():
         # A recording without events takes nothing away from the stimulus; `make_epochs` refuses it.
         errors = [r.error for r in recordings if r.error and r.entry.words is not None]
         if errors and on_error is None:
@@ -93,7 +95,7 @@ def read_words(
     if not kept:
         raise InputError(f"The chosen subjects and tasks of {path} have no word events.")
     words = words[words.index.isin(kept)]
-    words = filter_words(words if subjects is None else _as_heard(words, pd.Series(kept)), where)
+    words = filter_words(_as_heard(words, pd.Series(kept)) if len(chosen) == 1 else words, where)
     return words.assign(**{LABEL: words.index})
 
 
@@ -102,11 +104,11 @@ def _as_heard(words: pd.DataFrame, onsets: pd.Series) -> pd.DataFrame:
     if ITEM_LIST not in words:
         return words
     listed = (words[ITEM_LIST] != "").to_numpy()
-    own = onsets[onsets.index.isin(words.index[listed])]
-    labels = words.index.to_numpy().copy()
-    labels[listed] = own.index
-    words = words.loc[labels].rename_axis("word")
-    return words.assign(onset=own.reindex(words.index).fillna(words["onset"]))
+    stories = words["story"].loc[onsets.index]
+    turns = pd.Index(stories.unique()).get_indexer(pd.Index(words["story"][listed]))
+    rows = np.arange(len(words))
+    rows[listed] = rows[listed][np.argsort(turns, kind="stable")]
+    return words.assign(onset=np.where(listed, onsets.loc[words.index], words["onset"])).iloc[rows]
 
 
 def _entries(source: Any) -> list[Entry]:

@@ -1,9 +1,13 @@
 """Small simulated recordings, written with MNE and mne-bids, and MNE's epochs of them."""
 
+import json
+
 import mne
 import mne_bids
 import numpy as np
 import pandas as pd
+
+import meg_xr as mx
 
 NAMES = ["Fz", "Cz", "Pz", "Oz", "C3", "C4"]
 
@@ -22,10 +26,24 @@ def word_table(n=24, *, story="tale", seed=0, start=1.0):
     return pd.DataFrame({"onset": onsets, "duration": 0.1, "word": texts, "story": story})
 
 
+def saved(folder, raw, words, name="a", **options):
+    raw.save(folder / f"{name}_raw.fif", fmt="double", overwrite=True, verbose="error")
+    return mx.Recording(folder / f"{name}_raw.fif", words, **options)
+
+
+def at(onsets, story="tale"):
+    """A word at each onset."""
+    return word_table(len(onsets), story=story).assign(onset=onsets)
+
+
+def dropped(epochs):
+    return {drop["word"]: drop["reason"] for one in json.loads(epochs.inventory) for drop in one["dropped"]}
+
+
 def write_bids(root, raw, words, *, subject="01", task="a", session=None, run=None, format="BrainVision"):
-    datatype = "meg" if format == "FIF" else "eeg"
+    datatype = "meg" if "mag" in raw else "eeg"
     path = mne_bids.BIDSPath(subject, session, task, run=run, root=root, datatype=datatype)
-    path = mne_bids.write_raw_bids(raw, path, format=format, allow_preload=True, verbose="error")
+    path = mne_bids.write_raw_bids(raw, path, format=format, allow_preload=raw.preload, verbose="error")
     if words is not None:
         words.to_csv(sidecar(path, "events"), sep="\t", index=False, na_rep="n/a")
     return path

@@ -1,7 +1,9 @@
 import mne
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
+from scipy.linalg import block_diag
 
 import meg_xr as mx
 from meg_xr.io.sensors import adjacency, sensor_coords, to_info
@@ -92,3 +94,32 @@ def test_a_helmet_has_every_group_on_both_sides(kit):
 def test_a_selection_that_names_nothing_is_refused(cap, options, message):
     with pytest.raises(mx.InputError, match=message):
         mx.pick_sensors(labelled(cap), **options)
+
+
+@pytest.mark.parametrize("montage", ["biosemi64", "GSN-HydroCel-128"])
+def test_a_selection_keeps_the_neighbours_and_groups_of_the_whole_array(montage):
+    names = mne.channels.make_standard_montage(montage).ch_names
+    info = mne.create_info(names, 100, "eeg").set_montage(montage)
+    theirs = mne.channels.find_ch_adjacency(info, "eeg")[0].toarray()
+    rows = np.random.default_rng(0).permutation(len(names))[:20]
+    some = [names[row] for row in rows]
+    epochs = mne.EpochsArray(np.ones((1, len(names), 1)), info, metadata=pd.DataFrame({"word": ["a"]}))
+    whole = mx.from_mne(epochs)
+    for selected in (whole, mx.from_mne(epochs, picks=some)):
+        selected = selected.sel(sensor=some)
+        np.testing.assert_array_equal(adjacency(selected).toarray(), theirs[np.ix_(rows, rows)])
+        left = mx.pick_sensors(whole, names=some, group="left")
+        assert set(mx.pick_sensors(selected, group="left").sensor.values) == set(left.sensor.values)
+
+
+def test_patches_that_a_file_holds_alone_are_not_bridged():
+    info = mne.channels.read_meg_canonical_info("ctf275")
+    temporal = mne.pick_info(info, mne.pick_channels_regexp(info.ch_names, "M[LR]T"))
+    joined, left = adjacency(labelled(temporal)).toarray(), np.char.startswith(temporal.ch_names, "ML")
+    assert not joined[np.ix_(left, ~left)].any() and (joined.sum(axis=1) > 2).all()
+
+
+def test_a_sensor_without_a_position_has_no_neighbours_and_changes_no_others(cap):
+    info = mne.create_info([*TEN_TWENTY, "Eye"], 100, "eeg").set_montage("standard_1020", on_missing="ignore")
+    theirs = mne.channels.find_ch_adjacency(cap, "eeg")[0].toarray()
+    np.testing.assert_array_equal(adjacency(labelled(info)).toarray(), block_diag(theirs, 1))

@@ -16,6 +16,7 @@ dependencies:
   - h5netcdf
   - h5py
   - jinja2
+  - langcodes>=3.3
   - lazy-loader
   - matplotlib-base>=3.9
   - mne-base>=1.10

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 ATTRIBUTE = "timelines"
-_RESTART = 1.0  # s; overlapping speech steps back by less
+_RESTART = 10.0  # s; overlapping speech steps back by less
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +33,8 @@ def by_clock(words: pd.DataFrame) -> list[pd.Series]:
     onsets = words["onset"].astype(float)
     steps = np.diff(onsets)
     new_story = np.diff(pd.factorize(words["story"])[0]) != 0 if "story" in words else False
-    starts = np.flatnonzero((steps < -_RESTART) | (new_story & (steps <= 0))) + 1
+    to_the_start = (steps < -1) & (onsets.to_numpy()[1:] < onsets.to_numpy()[:-1] / 2)
+    starts = np.flatnonzero((steps < -_RESTART) | to_the_start | (new_story & (steps <= 0))) + 1
     return [onsets.iloc[rows] for rows in np.split(np.arange(len(onsets)), starts) if len(rows)]
 
 
@@ -52,7 +53,7 @@ def as_attribute(
                 "session": one.session,
                 "highpass": one.highpass,
                 "words": words.index.get_indexer(one.onsets.index).tolist(),
-                "onsets": one.onsets.to_numpy(float).round(6).tolist(),
+                "onsets": one.onsets.to_numpy(float).round(7).tolist(),
             }
             for one in timelines
         ],

@@ -13,6 +13,7 @@ data:
 preprocessing:
   baseline: [-0.2, 0]
   clip: [5, 95]
+  reject: null
 
 models:
   cm: {kind: complexity}
@@ -32,7 +33,9 @@ features:
 
 encoding:
   folds: story      # with a nested search over a wide grid of penalties [ours]
+  slopes: false
 
 test:
   null: shuffle     # blocks of 10 words within a story, and FDR over subjects and models [code]
+  deconvolve: false
   n_permutations: 5000

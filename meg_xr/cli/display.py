@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 _LINE_SECONDS = 20
 _REASONS_SHOWN = 12
+_STORIES_SHOWN = 60
 
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 
@@ -113,6 +114,7 @@ def show_summary(summary: dict[str, Any], out: str) -> None:
 
 
 def show_outlook(study: "Study", outlook: "Outlook") -> None:
+    from meg_xr.io.words import understood
     from meg_xr.study.compute import worker_size
 
     extent = outlook.extent
@@ -122,6 +124,18 @@ def show_outlook(study: "Study", outlook: "Outlook") -> None:
             for one in extent.recordings
         )
         _table(["Recording", "Minutes", "Words", "Dropped"], rows)
+    reading = understood(outlook.words)
+    for layout in reading["files"]:
+        others = f" and {layout['count'] - 1} more" * (layout["count"] > 1)
+        console.print(
+            f"Read {layout['first']}{others}: "
+            + ", ".join(f"{role} = {name}" for role, name in layout["columns"].items())
+        )
+        for reason, left in layout["left_out"].items():
+            console.print(
+                f"  left out {left['count']:,} x {reason}, such as {', '.join(map(repr, left['examples']))}"
+            )
+    _table(["Story", "Words", "Begins"], (story.values() for story in reading["stories"][:_STORIES_SHOWN]))
     models = (
         [name, space.kind, outlook.widths[name], space.beyond or ""] for name, space in study.fitted.items()
     )

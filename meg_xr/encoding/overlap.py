@@ -118,10 +118,10 @@ def _taps(edges: tuple[float, ...], rate: float) -> np.ndarray:
         from mne.filter import create_filter
         from scipy.signal import convolve
 
-        from meg_xr.io.raw import QUIET
+        from meg_xr.io.mne_warnings import collected
 
-        with QUIET:
-            taps = convolve(taps, create_filter(None, rate, edge, None, verbose="error"))
+        with collected([]):
+            taps = convolve(taps, create_filter(None, rate, edge, None))
     return taps
 
 
@@ -196,7 +196,7 @@ def _candidates(given: xr.DataArray, problem: Problem) -> dict[str, list[Overlap
     # The simulator records the band of its noise, which its responses have not passed through.
     usual = (settings["l_freq"],) if settings.get("l_freq") and "truth" not in epochs.attrs else ()
     names = text(np.atleast_1d(given["session"].values)) if "session" in given.coords else None
-    found = {}
+    found: dict[str, list[Overlap]] = {}
     for subject in problem.subjects:
         labels, numbers = text(table.index[subject.words]), subject.blocks[0].rows % epochs.sizes["session"]
         own = [timeline for timeline in recorded if timeline.subject == subject.label]

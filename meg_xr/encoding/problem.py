@@ -16,7 +16,7 @@ from meg_xr.kernels.arrays import check_device
 from meg_xr.schema import coords_on
 from meg_xr.store import Folder, Location, library_versions
 
-_CARRIED_ATTRS = ("inventory", "preprocessing", "simulated")
+_CARRIED_ATTRS = ("inventory", "preprocessing", "reading", "simulated")
 NO_FOLDS = Folds(np.zeros(0), np.zeros(0, int), [], "no folds")  # for an analysis that holds nothing out
 
 
@@ -34,13 +34,13 @@ class Problem:
         """(model, subject, sensor, time)"""
         return len(self.models), len(self.subjects), *self.epochs.shape[3:5]  # type: ignore[return-value]
 
-    def coords(self) -> dict[Hashable, Any]:
+    def coords(self, *, models: bool = True) -> dict[Hashable, Any]:
         own = {
             name: coord
             for dim in ("subject", "sensor", "time")
             for name, coord in coords_on(self.epochs, dim).items()
         }
-        return own | model_coords(self.models)
+        return own | (model_coords(self.models) if models else {})
 
     def attrs(self, **settings: Any) -> dict[str, str]:
         """What a result records of its origin. Structured values are JSON, which every format can hold."""

@@ -17,6 +17,7 @@ from meg_xr.io.item_lists import whole_stories
 from meg_xr.io.layout import GROUP, INTRACRANIAL, NEIGHBOURS, with_layout
 from meg_xr.io.sensors import as_coords
 from meg_xr.io.word_file import LABEL
+from meg_xr.io.words import understood
 from meg_xr.schema import EPOCH_DIMS, SENSOR_CHUNK, VARIABLES, text
 from meg_xr.store import digest
 from meg_xr.timelines import Timeline, as_attribute
@@ -87,7 +88,7 @@ def assemble(
     ``words`` is the whole stimulus, with any words that were not selected.
     """
     timelines = [Timeline(p.subject, p.session, onsets, p.highpass) for p in parts for onsets in p.clocks]
-    timing = as_attribute(timelines, words)
+    about = as_attribute(timelines, words) | {"reading": json.dumps(understood(words))}
     heard = {word for part in parts for word in [*part.labels, *(drop["word"] for drop in part.dropped)]}
     words = words[words.index.isin(heard)]
     sensors = _all_sensors(parts)
@@ -121,7 +122,7 @@ def assemble(
     }
     attrs = {"inventory": json.dumps([p.inventory() for p in parts]), "preprocessing": json.dumps(settings)}
     dims = (*EPOCH_DIMS, "session")[: data.ndim]
-    return xr.DataArray(data, dims=dims, coords=coords, attrs=attrs | timing, name="epochs")
+    return xr.DataArray(data, dims=dims, coords=coords, attrs=attrs | about, name="epochs")
 
 
 def _all_sensors(parts: list[Part]) -> pd.DataFrame:

@@ -222,7 +222,7 @@ def _job(
         [],
         sensors,
         marked,
-        [clock],
+        [pd.Series(settings.cut_at(clock.to_numpy(float), header.rate), clock.index)],
         tuple(edge for edge in (header.highpass, settings.l_freq) if edge),
         header.channels,
     )

@@ -91,6 +91,10 @@ class Preprocessing:
     def in_baseline(self) -> np.ndarray:
         return (self.times >= self.baseline[0] - 1e-9) & (self.times <= self.baseline[1] + 1e-9)
 
+    def cut_at(self, onsets: np.ndarray, rate: float) -> np.ndarray:
+        """The times in the recording that ``positions`` takes for these onsets."""
+        return self.positions(onsets, rate)[:, 0] / rate - self.times[0]
+
     def positions(self, onsets: np.ndarray, rate: float) -> np.ndarray:
         """(word, time): where each epoch's samples lie in a recording sampled at ``rate``.
 

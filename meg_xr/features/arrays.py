@@ -11,6 +11,8 @@ import xarray as xr
 from meg_xr import schema
 from meg_xr.errors import InputError
 
+_MOST_PARTS = 100
+
 
 def as_features(
     words: pd.DataFrame, values: Any, names: Iterable[Any] | None = None, **attrs: Any
@@ -57,9 +59,27 @@ def story_rows(stories: Any) -> dict[str, np.ndarray]:
 
 
 def held_out_parts(stories: Any) -> list[np.ndarray]:
-    """The rows to leave out in turn: each story, or five contiguous parts of a single one."""
+    """The rows to leave out in turn: each story, runs of them if they are many, or fifths of a single one."""
     parts = list(story_rows(stories).values())
+    if len(parts) > _MOST_PARTS:
+        return [
+            np.concatenate(parts[run[0] : run[-1] + 1])
+            for run in np.array_split(range(len(parts)), _MOST_PARTS)
+        ]
     return parts if len(parts) > 1 else np.array_split(parts[0], min(5, len(parts[0])))
+
+
+def stand_alone(stories: Any) -> bool:
+    """Whether no word has a neighbour, as with single items that each subject heard in another order."""
+    return len(stories) > 1 and pd.Index(np.asarray(stories)).is_unique
+
+
+def require_neighbours(stories: Any, what: str) -> None:
+    if stand_alone(stories):
+        raise InputError(
+            f"{what} needs neighbouring words, and each of these is a story of its own, as items are when subjects "
+            "heard them in different orders. Read one subject's words, with subjects=, or leave it out."
+        )
 
 
 def timed(words: pd.DataFrame) -> np.ndarray:

@@ -8,7 +8,14 @@ import xarray as xr
 
 from meg_xr import schema
 from meg_xr.errors import InputError
-from meg_xr.features.arrays import check_count, check_features, float_type, on_words, story_rows
+from meg_xr.features.arrays import (
+    check_count,
+    check_features,
+    float_type,
+    on_words,
+    require_neighbours,
+    story_rows,
+)
 
 MAX_OFFSET = 100
 
@@ -73,6 +80,7 @@ def neighbours(features: xr.DataArray, offsets: Sequence[int] = (-1, 1)) -> xr.D
     check_features(features, "The features", ["story"])
     if np.ndim(offsets) != 1 or not 0 < len(set(offsets)) == len(offsets):
         raise InputError(f"offsets must list distinct numbers of words, such as (-1, 1), not {offsets!r}.")
+    require_neighbours(features["story"], "features.neighbours")
     features = features.transpose("word", "feature", ...)
     values = features.values
     spaces = {}

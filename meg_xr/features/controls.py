@@ -7,7 +7,14 @@ import pandas as pd
 import xarray as xr
 
 from meg_xr.errors import InputError
-from meg_xr.features.arrays import as_features, check_choice, story_rows, timed
+from meg_xr.features.arrays import (
+    as_features,
+    check_choice,
+    require_neighbours,
+    stand_alone,
+    story_rows,
+    timed,
+)
 from meg_xr.features.prose import require_sentences, sentence_rows
 from meg_xr.schema import check_words
 
@@ -34,6 +41,7 @@ def timing(
         known = {
             "duration": "duration" in words and words["duration"].notna().any(),
             "position": sentence_rows(words, sentence) is not None,
+            **dict.fromkeys(("gap_before", "gap_after"), not stand_alone(words["story"])),
         }
         names = [name for name in TIMING if known.get(name, True)]
     values = {}
@@ -46,6 +54,7 @@ def timing(
             for rows in require_sentences(words, sentence, "Position in the sentence"):
                 values[name][rows] = np.arange(len(rows))
         else:
+            require_neighbours(words["story"], f"The feature {name!r}")
             values[name] = _gaps(words, max_gap, after=name == "gap_after")
     return as_features(words, np.column_stack(list(values.values())), values, kind="timing")
 

@@ -10,14 +10,18 @@ from scipy import sparse
 
 from meg_xr.errors import InputError
 from meg_xr.kernels.clusters import Clustering
+from meg_xr.schema import with_slope_names
 
 # The variables with each test's cluster numbers, statistic and p-value.
 _TESTS = {
     "subject": ("cluster", "statistic", "p_cluster"),
     "group": ("group_cluster", "group_statistic", "p_group_cluster"),
     "population": ("population_cluster", "population_t", "p_population_corrected"),
-    "difference": ("difference_cluster", "difference_t", "p_difference_corrected"),
+    # Two useless models can differ, so a difference counts only where the better one itself predicts.
+    "difference": ("difference_cluster", "difference_t", "p_better"),
+    "slope": ("slope_population_cluster", "slope_population_t", "p_slope_population_corrected"),
 }
+_LABELS = ("model", "comparison", "feature", "subject")
 _COLUMNS = (
     "test model subject cluster p mass n_points n_sensors tmin tmax peak_sensor peak_time peak_statistic"
 )
@@ -44,12 +48,12 @@ def make_clustering(labels: xr.DataArray, adjacency: Any, threshold: float) -> C
 def _describe(one: xr.Dataset, names: tuple[str, str, str], max_p: float) -> Iterator[dict[str, Any]]:
     numbers, statistic, p = (one[name].transpose("sensor", "time").values for name in names)
     for number in np.unique(numbers[(numbers > 0) & (p <= max_p)]):
-        sensors, times = np.nonzero(numbers == number)
+        sensors, times = np.nonzero((numbers == number) & (p <= max_p))
         values = statistic[sensors, times]
         peak = np.abs(values).argmax()
         yield {
             "cluster": int(number),
-            "p": p[sensors[0], times[0]],
+            "p": p[sensors, times].min(),
             "mass": values.sum(dtype=float),
             "n_points": len(values),
             "n_sensors": len(set(sensors)),
@@ -65,22 +69,20 @@ def cluster_table(results: xr.Dataset, *, max_p: float = 0.05) -> pd.DataFrame:
     """A row for each cluster with ``p <= max_p``, from any cluster test in ``results``.
 
     A significant cluster shows that there is an effect. Its edges in time and space are not themselves tested.
+    The column ``model`` also names a comparison, or a slope's feature.
     """
-    rows = []
+    results, rows = with_slope_names(results), []
     for test, names in _TESTS.items():
         if names[0] not in results:
             continue
         part = results[list(names)]
-        dims = [dim for dim in ("model", "comparison", "subject") if dim in part[names[0]].dims]
+        dims = [dim for dim in _LABELS if dim in part[names[0]].dims]
         for index in np.ndindex(*(part.sizes[dim] for dim in dims)):
             one = part.isel(dict(zip(dims, index, strict=True)))
-            label = {
-                dim: one[dim].item() if dim in one.coords else ""
-                for dim in ("model", "comparison", "subject")
-            }
+            label = {dim: one[dim].item() if dim in one.coords else "" for dim in _LABELS}
             about = {
                 "test": test,
-                "model": label["comparison"] or label["model"],
+                "model": label["feature"] if test == "slope" else label["comparison"] or label["model"],
                 "subject": label["subject"],
             }
             rows += [about | row for row in _describe(one, names, max_p)]

@@ -30,7 +30,8 @@ class Separation:
     terms: Terms
     events: Events  # by block
     edges: np.ndarray  # of the blocks, among the events
-    remover: Remover
+    remover: Remover  # of the common response and the nuisance
+    own: Remover | None  # of the model, where ranks need it
     rows: np.ndarray  # (step and perhaps the edge, component, unknown): from C to weighted scores
     baseline: np.ndarray | None
     pairs: np.ndarray
@@ -94,15 +95,28 @@ def separate(
     )
     first, second = parts[cleaned.pairs]
     credit = (np.sqrt(kept[first] * kept[second]) * (first != second)).astype(np.float32)
+    ranked, own = signflip.is_rare(instruments[with_epochs] * weights), None
+    if ranked and layout.track.filters:
+        own = Remover(layout.track, Events(starts, *(side[:, : len(values)] for side in both)), 0 * starts)
     about = {
-        "ranked": signflip.is_rare(instruments[with_epochs] * weights),
+        "ranked": ranked,
         "kept": float(cleaned.credit[cleaned.credit > 0].mean()),
-        "undetermined": (~determined.any(axis=1))[: len(layout.window)].tolist() if len(values) else [],
+        "undetermined": (determined[: len(layout.window)].sum(axis=1) == 0).tolist() if len(values) else [],
     }
     edges = np.searchsorted(event_blocks, np.arange(len(block_folds) + 1))
     overlap = lagged.overlap
     return Separation(
-        layout, overlap.terms, events, edges, remover, inverse, overlap.baseline, cleaned.pairs, credit, about
+        layout,
+        overlap.terms,
+        events,
+        edges,
+        remover,
+        own,
+        inverse,
+        overlap.baseline,
+        cleaned.pairs,
+        credit,
+        about,
     )
 
 
@@ -144,6 +158,17 @@ def _statistics(separation: Separation, scores: Array) -> tuple[np.ndarray, np.n
     return products.reshape(n_sensors, n_times, -1), observed.reshape(n_sensors, n_times)
 
 
+def _ranked(separation: Separation, signal: np.ndarray) -> np.ndarray:
+    """Ranks would flatten a peak and leave its high-pass lobes, so these are taken out first and put back after."""
+    track = separation.layout.track
+    if separation.own:
+        response = separation.own.response(signal)
+        signal += response
+        signal -= track.filtered(response)
+    signal[track.observed] = signflip.mid_ranks(signal[track.observed])
+    return separation.remover(track.centred(track.filtered(track.centred(signal))))
+
+
 def pair_products(separation: Separation, block: Block, device: str) -> tuple[np.ndarray, np.ndarray, int]:
     """As ``signflip.pair_products``. Also counts the sensors whose times are withheld."""
     layout, track, rows = separation.layout, separation.layout.track, to_device(separation.rows, device)
@@ -159,10 +184,9 @@ def pair_products(separation: Separation, block: Block, device: str) -> tuple[np
         live = (column_dots(signal, signal) > RANK_TOLERANCE * before).reshape(len(scale), -1).all(axis=1)
         values, statistic = _statistics(separation, _scores(separation, rows, signal, device))
         if separation.about["ranked"]:
-            # Ranks make skewed noise harmless, but bend a large response so that its overlap is not undone.
-            # So an effect must show both with them and without.
-            signal[track.observed] = signflip.mid_ranks(signal[track.observed])
-            signal = separation.remover(track.centred(signal))
+            # Ranks make skewed noise harmless, but they are not linear, so overlap is not quite undone in them.
+            # An effect must therefore show both with them and without.
+            signal = _ranked(separation, signal)
             values, ranked = _statistics(separation, _scores(separation, rows, signal, device))
             statistic = np.minimum(statistic, ranked)
         unfinished = live & (statistic[:, n_times:] > _AT_EDGE).any(axis=1)

@@ -9,20 +9,24 @@ import xarray as xr
 
 from meg_xr.encoding.lagged import MAX_UNKNOWNS, Lagged, LaggedPlanner
 from meg_xr.encoding.models import Model, Rows, join
-from meg_xr.encoding.overlap import Deconvolve, Layout, check_deconvolve, find_overlaps, read_epochs
+from meg_xr.encoding.overlap import Deconvolve, Layout, Overlap, check_deconvolve, find_overlaps, read_epochs
 from meg_xr.encoding.problem import NO_FOLDS, make_problem
 from meg_xr.encoding.responses import Block
 from meg_xr.errors import InputError
 from meg_xr.kernels import deconvolution
 from meg_xr.kernels.arrays import normalise
 from meg_xr.kernels.regression import Collinear, Regression, regression
-from meg_xr.kernels.stitching import Stitcher
+from meg_xr.kernels.stitching import Stitcher, Terms
 from meg_xr.scheduling import Task, Unit, run
-from meg_xr.schema import SENSOR_CHUNK, check_dims, coords_on, labelled
+from meg_xr.schema import SENSOR_CHUNK, check_dims, labelled
 from meg_xr.store import Location, Output, digest
 
 MAX_COLUMNS = 1000
 _VERSION = 1
+
+
+class NoSlopes(InputError):
+    """The features' columns are too many, or follow from one another. A study goes on without their slopes."""
 
 
 @dataclass
@@ -30,26 +34,20 @@ class _Lagged:
     """A regression over all lags, as far as it does not depend on the responses."""
 
     layout: Layout
-    stitching: Any
+    stitching: Terms
     events: deconvolution.Events
     rows: np.ndarray  # (step, feature, unknown): from C to slopes
     baseline: np.ndarray | None
     levels: np.ndarray  # the features that absorb the common response
 
 
-def _regression(rows: Rows, nuisance: Rows | None, names: np.ndarray, subject: str) -> Regression:
-    try:
-        return regression(rows.load(), None if nuisance is None else nuisance.load())
-    except Collinear as error:
-        listed = ", ".join(map(repr, names[error.columns][:20]))
-        others = "each other, a constant or the nuisance" if nuisance else "each other or a constant"
-        raise InputError(
-            f"The columns {listed} follow from {others} in the words of subject {subject}, so they have no "
-            "slopes of their own. Leave one out; only one set of one-hot columns may be complete."
-        ) from None
+def _regression(rows: Rows, nuisance: Rows | None) -> Regression | Collinear:
+    return regression(rows.load(), None if nuisance is None else nuisance.load())
 
 
-def _over_lags(fit: Regression, lagged: Lagged, nuisance: Rows | None) -> _Lagged:
+def _over_lags(fit: Regression | Collinear, lagged: Lagged, nuisance: Rows | None) -> _Lagged | Collinear:
+    if isinstance(fit, Collinear):
+        return fit
     with_epochs, n_events = lagged.with_epochs, len(lagged.events)
     regressors, known = lagged.features.projected(fit.mean, fit.loadings, n_events)
     instruments = np.zeros_like(regressors)
@@ -70,8 +68,10 @@ def _over_lags(fit: Regression, lagged: Lagged, nuisance: Rows | None) -> _Lagge
     return _Lagged(layout, lagged.overlap.terms, events, rows, lagged.overlap.baseline, fit.levels)
 
 
-def _slopes(fit: Regression | _Lagged, block: Block) -> Output:
+def _slopes(fit: Regression | _Lagged | Collinear, block: Block) -> Output:
     """(feature, sensor, time)"""
+    if isinstance(fit, Collinear):
+        return Output({}, {"collinear": fit.columns})
     n_times, parts = block.data.array.shape[3], []
     if isinstance(fit, Regression):
         for values in block.batches(SENSOR_CHUNK * n_times):
@@ -86,7 +86,7 @@ def _slopes(fit: Regression | _Lagged, block: Block) -> Output:
     for epochs, scale in read_epochs(block, layout.phases):
         signal, terms = stitcher(epochs)
         sums = deconvolution.block_sums(
-            track.centred(signal.astype(float)), events, [0, len(events.starts)], track.n_lags
+            track.centred(signal.astype(float)), events, np.array([0, len(events.starts)]), track.n_lags
         )
         found = fit.rows @ sums.T
         if fit.stitching.common:
@@ -148,7 +148,7 @@ def slopes(
         memory = (
             40.0 * len(subject.words) * max(SENSOR_CHUNK * n_times, unwanted.n_features if unwanted else 0)
         )
-        fit = Task(_regression, rows, other, model.columns, subject.label)
+        fit = Task(_regression, rows, other)
         if lagged := plans.get(subject.label):
             inputs["deconvolution"], described = lagged.content, lagged.describe(described)
             memory = max(memory, lagged.memory(8))
@@ -165,14 +165,17 @@ def slopes(
                 )
             )
     results = run([unit for *_, unit in work], out)
-    values = np.empty((n_subjects, model.n_features, n_sensors, n_times))
+    values = np.empty((n_subjects, model.n_features, n_sensors, n_times), np.float32)
     for position, sensors, unit in work:
+        if columns := results[unit].attrs.get("collinear"):
+            others = "each other, a constant or the nuisance" if unwanted else "each other or a constant"
+            raise NoSlopes(
+                f"The columns {', '.join(map(repr, model.columns[columns][:20]))} follow from {others} in the words "
+                f"of subject {problem.subjects[position].label}, so they have no slopes of their own. Leave one "
+                "out; only one set of one-hot columns may be complete."
+            )
         values[position, :, sensors] = results[unit].read("slopes")
-    coords = {
-        name: coord
-        for dim in ("subject", "sensor", "time")
-        for name, coord in coords_on(problem.epochs, dim).items()
-    }
+    coords = problem.coords(models=False)
     coords |= {
         "feature": model.columns,
         "deconvolved": ("feature", np.full(model.n_features, bool(overlaps))),
@@ -184,10 +187,10 @@ def slopes(
     )
 
 
-def _check_width(model: Model, overlaps: dict[str, Any]) -> None:
+def _check_width(model: Model, overlaps: dict[str, Overlap]) -> None:
     most = min([MAX_COLUMNS, *(MAX_UNKNOWNS // one.lags(one.coarsest)[0] - 5 for one in overlaps.values())])
     if model.n_features > most:
-        raise InputError(
+        raise NoSlopes(
             f"Features {model.name!r} have {model.n_features} columns, and slopes of these epochs take at most "
             f"{most}. Test a wide space with permutation_test."
         )

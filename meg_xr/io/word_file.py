@@ -65,7 +65,6 @@ class WordFile:
     table: pd.DataFrame
     bad_spans: tuple[tuple[float, float, str], ...] = ()  # onset, duration, description; joins too
     understood: dict[str, Any] = field(default_factory=dict)  # source, columns by role, and left_out
-    untimed: tuple[tuple[int, str], ...] = ()  # the position of the last timed word before it or -1, and text
 
 
 def read_word_file(source: Path | pd.DataFrame, reading: Reading, sfreq: float | None = None) -> WordFile:
@@ -132,9 +131,7 @@ def _interpret(
         times = _times(with_numbers(marks, source, [], reading.decimal), roles, source, reading, sfreq)
         lengths = np.nan_to_num(times.get("duration", 0 * times["onset"]))
         spans = list(zip(times["onset"].tolist(), lengths.tolist(), left_out[MARKED], strict=False))
-    missing = np.isnan(table["onset"])
-    before = np.maximum.accumulate(np.where(missing, -1, np.arange(len(missing))))[missing]
-    left_out["a word without an onset"] = untimed = typed[text][missing].tolist()
+    left_out["a word without an onset"] = typed[text][np.isnan(table["onset"])].tolist()
     columns = {role: name for role, name in roles.items() if name in typed}
     columns["unit"] = UNITS[_unit_of(onset) or reading.unit or "s"]
     columns |= {"tier": cells.columns.name} if cells.index.name == "interval" else {}
@@ -145,7 +142,6 @@ def _interpret(
         pd.DataFrame(table).reset_index(drop=True),
         tuple(span for span in spans if not np.isnan(span[0])),
         {"source": source, "columns": columns, "left_out": counts},
-        tuple(zip(before.tolist(), untimed, strict=True)),
     )
 
 

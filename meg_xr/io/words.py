@@ -1,5 +1,6 @@
 """Read the table of heard words from a BIDS folder, a file, or several."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -14,7 +15,7 @@ import pandas as pd
 from meg_xr.errors import InputError
 from meg_xr.io.aligners import as_cell
 from meg_xr.io.bids import Entry, Recording, find_entries, read_sidecar, select, story_name
-from meg_xr.io.item_lists import ITEM_LIST
+from meg_xr.io.item_lists import ITEM_LIST, whole_stories
 from meg_xr.io.passages import Passage, spelling
 from meg_xr.io.raw import open_raw
 from meg_xr.io.stimulus import align_to, label_passages
@@ -23,6 +24,7 @@ from meg_xr.io.word_file import LABEL, NoWords, Reading, keeps_labels, read_word
 from meg_xr.schema import check_words
 
 _REST = re.compile(r"rest|noise|empty", re.I)
+_FIRST_WORDS = 8
 OnError = Callable[[str, Exception], None] | None
 
 
@@ -34,6 +36,7 @@ class Heard:
     onsets: pd.Series = field(default_factory=lambda: pd.Series(dtype=float))
     bad_spans: tuple[tuple[float, float, str], ...] = ()
     error: InputError | None = None
+    understood: dict[str, Any] = field(default_factory=dict)
 
 
 def read_words(
@@ -156,7 +159,35 @@ def read_stimulus(
     for i, found in passages.items():
         rows = np.argsort(np.concatenate([p.table.index for p in found]), kind="stable")
         heard[i].onsets = pd.concat([pd.Series(p.onsets, index=p.labels) for p in found]).iloc[rows].dropna()
-    return merge_labelled(given), _without_rest(heard)
+    words = merge_labelled(given)
+    words.attrs["files"] = json.dumps(_by_layout([one.understood for one in heard if one.understood]))
+    return words, _without_rest(heard)
+
+
+def _by_layout(files: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """What was understood of the files, added up over those that have the same columns."""
+    layouts: dict[str, dict[str, Any]] = {}
+    for file in {file["source"]: file for file in files}.values():
+        first = {"first": Path(file["source"]).name, "count": 0, "columns": file["columns"], "left_out": {}}
+        layout = layouts.setdefault(repr(file["columns"]), first)
+        layout["count"] += 1
+        for rows in file["left_out"]:
+            layout["left_out"].setdefault(rows["reason"], {"count": 0, "examples": rows["examples"]})[
+                "count"
+            ] += rows["count"]
+    return list(layouts.values())
+
+
+def understood(words: pd.DataFrame) -> dict[str, Any]:
+    """How the table's files were read, and how each story begins: enough to see a misreading at a glance."""
+    stories = list(words["text"].groupby(whole_stories(words).to_numpy(), sort=False))
+    return {
+        "files": json.loads(words.attrs.get("files", "[]")),
+        "stories": [
+            {"story": str(name), "words": len(texts), "begins": " ".join(map(str, texts[:_FIRST_WORDS]))}
+            for name, texts in stories
+        ],
+    }
 
 
 def _name_by_folder(found: list[tuple[Entry, Passage]]) -> None:
@@ -202,7 +233,7 @@ def _read_entry(recording: Heard, reading: Reading, sfreq: float | None) -> pd.D
     else:
         in_samples = "sample" in f"{reading.unit} {reading.onset}".lower()
         read = read_word_file(entry.words, reading, sfreq or (_rate(entry) if in_samples else None))
-        table, recording.bad_spans = read.table, read.bad_spans
+        table, recording.bad_spans, recording.understood = read.table, read.bad_spans, read.understood
         if entry.root is None and keeps_labels(table):
             table = table.set_index(LABEL).rename_axis("word")
     if entry.story is None or "story" not in table:

@@ -170,6 +170,11 @@ class Remover:
 
     def __call__(self, signal: np.ndarray) -> np.ndarray:
         """Works in place, on a centred (sample, sensor) signal."""
+        signal -= self.track.filtered(self.response(signal))
+        return self.track.centred(signal)
+
+    def response(self, signal: np.ndarray) -> np.ndarray:
+        """The fitted response as it was before the high-pass."""
         n_lags, events, predicted = self.track.n_lags, self.events, np.zeros_like(signal)
         flat, size = predicted.reshape(-1), n_lags * signal.shape[1]
         for own, (matrix, pivots) in zip(self.parts, self.factors, strict=True):
@@ -184,8 +189,7 @@ class Remover:
                     (events.starts[some] * signal.shape[1]).tolist(), responses, strict=True
                 ):
                     flat[start : start + size] += response
-        signal -= self.track.filtered(predicted)
-        return self.track.centred(signal)
+        return predicted
 
 
 def block_sums(signal: np.ndarray, events: Events, edges: np.ndarray, n_lags: int) -> np.ndarray:

@@ -11,11 +11,11 @@ from meg_xr.kernels.decompose import standardise
 _TOLERANCE = 1e-5
 
 
-class Collinear(Exception):
-    """``columns`` masks the features that follow from the others."""
+@dataclass
+class Collinear:
+    """The features that follow from the others."""
 
-    def __init__(self, columns: np.ndarray) -> None:
-        self.columns = columns
+    columns: list[int]
 
 
 @dataclass
@@ -49,10 +49,10 @@ def _one_hot_set(features: np.ndarray, used: np.ndarray) -> np.ndarray:
     return levels
 
 
-def regression(features: np.ndarray, nuisance: np.ndarray | None) -> Regression:
-    """A column of zeros gets NaN. Raises ``Collinear`` for any dependence but one full one-hot set's."""
+def regression(features: np.ndarray, nuisance: np.ndarray | None) -> Regression | Collinear:
+    """A column of zeros gets NaN. Any dependence but one full one-hot set's gives ``Collinear``."""
     features = features.astype(float)
-    used = features.any(axis=0)
+    used = np.count_nonzero(features, axis=0) > 0
     levels = _one_hot_set(features, used)
     # The first level is the reference: its waveform is the constant's.
     free = np.flatnonzero(used & ~(levels & (np.cumsum(levels) == 1)))
@@ -62,9 +62,7 @@ def regression(features: np.ndarray, nuisance: np.ndarray | None) -> Regression:
         columns -= basis @ (basis.T @ columns)
     values, vectors = np.linalg.eigh(columns.T @ columns / len(columns))
     if (null := values < _TOLERANCE**2).any():
-        involved = np.zeros(len(used), bool)
-        involved[free] = np.abs(vectors[:, null]).max(axis=1) > 1e-3
-        raise Collinear(involved)
+        return Collinear(free[np.abs(vectors[:, null]).max(axis=1) > 1e-3].tolist())
     # Of all whitenings this one keeps each regressor closest to its own feature.
     whitening = vectors / np.sqrt(values) @ vectors.T
     loadings, mean = np.zeros((len(used), len(free))), features.mean(axis=0)

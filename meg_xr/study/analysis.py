@@ -1,6 +1,7 @@
 """The calls of the public functions that a study stands for."""
 
 import json
+import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
@@ -9,9 +10,14 @@ from urllib.parse import quote
 import xarray as xr
 
 import meg_xr as mx
-from meg_xr.schema import VARIABLES
+from meg_xr.errors import AnalysisWarning
+from meg_xr.inference.slopes import NoSlopes
+from meg_xr.schema import VARIABLES, text
 from meg_xr.study.options import Study
 from meg_xr.study.spaces import Joint
+
+SLOPE_COLUMNS = 20
+_ACROSS_SUBJECTS = {"correction", "n_permutations", "seed", "confidence"}
 
 Stage = Callable[[str], AbstractContextManager[None]]
 
@@ -19,13 +25,38 @@ Stage = Callable[[str], AbstractContextManager[None]]
 def _across_subjects(study: Study, scores: xr.Dataset, tests: xr.Dataset) -> list[xr.Dataset]:
     if tests.sizes["subject"] < 2:
         return []
-    options = study.test.model_dump(include={"correction", "n_permutations", "seed", "confidence"})
+    options = study.test.model_dump(include=_ACROSS_SUBJECTS)
     parts = [mx.population_test(tests, **options)] if study.test.population else []
     if pairs := [
         mx.compare_models(scores, tests, *pair, **options) for pair in dict.fromkeys(study.test.compare)
     ]:
         parts.append(xr.concat(pairs, "comparison"))
     return parts
+
+
+def _slopes(study: Study, epochs: xr.DataArray, spaces: dict[str, xr.DataArray]) -> list[xr.Dataset]:
+    """The slopes of every narrow model along one ``feature`` dimension, and their test across subjects."""
+    found, about = [], dict[str, Any]()
+    for name, space in study.fitted.items():
+        if (width := spaces[name].sizes["feature"]) > SLOPE_COLUMNS:
+            continue
+        nuisance = spaces[space.beyond] if space.beyond else None
+        try:
+            own = mx.slopes(
+                epochs, spaces[name], nuisance=nuisance, deconvolve=study.test.deconvolve, out=study.out
+            )
+        except NoSlopes as error:
+            warnings.warn(f"The model {name!r} has no slopes. {error}", AnalysisWarning, stacklevel=2)
+            continue
+        labels = [name] if width == 1 else [f"{name}: {column}" for column in own["feature"].values]
+        found.append(own.assign_coords(feature=text(labels), feature_model=("feature", text([name] * width))))
+        about |= json.loads(own.attrs["slopes"])
+    if not found:
+        return []
+    effects = xr.concat(found, "feature").assign_attrs(slopes=json.dumps(about))
+    if effects.sizes["subject"] < 2 or not study.test.population or study.test.method == "none":
+        return [effects]
+    return [effects, mx.population_test(effects, **study.test.model_dump(include=_ACROSS_SUBJECTS))]
 
 
 def analyse(
@@ -49,7 +80,9 @@ def analyse(
     if test.method != "none":
         with stage("test"):
             nuisance = {name: spaces[space.beyond] for name, space in fitted.items() if space.beyond}
-            options = test.model_dump(include={"n_permutations", "seed", "clusters", "cluster_threshold"})
+            options = test.model_dump(
+                include={"n_permutations", "seed", "clusters", "cluster_threshold", "deconvolve"}
+            )
             options |= {"null": test.method, "nuisance": nuisance or None, "components": components}
             tests = mx.permutation_test(epochs, models, **options, **common)
             more = (
@@ -58,6 +91,9 @@ def analyse(
                 else _across_subjects(study, scores, tests)
             )
             parts += [tests, *more]
+    if study.encoding.slopes:
+        with stage("slopes"):
+            parts += _slopes(study, epochs, spaces)
     if joints := [name for name, space in fitted.items() if isinstance(space, Joint) and space.partition]:
         with stage("partition"):
             partitions = [mx.partition_variance(epochs, spaces[name], name=name, **common) for name in joints]

@@ -3,13 +3,17 @@
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from meg_xr.inference.draws import MAX_DRAWS
 from meg_xr.store import digest
 from meg_xr.study.fields import Bytes, FilePath, OneOrMore, Options, PathOrUrl
 from meg_xr.study.grids import expand, suggestion
 from meg_xr.study.spaces import AnySpace, Space
+
+
+def _off(value: Any) -> Any:
+    return None if str(value).lower() in ("false", "none", "no", "off") else value
 
 
 class RawRecording(Options):
@@ -97,6 +101,8 @@ class Preprocessing(Options):
     """Subtract the mean of this window, such as `[-0.2, 0]`."""
     clip: tuple[float, float] | None = None
     """Clip at these percentiles, such as `[5, 95]`."""
+    reject: Annotated[Literal["auto"] | None, BeforeValidator(_off)] = "auto"
+    """`auto` leaves out epochs with gross artefacts; `null` keeps them."""
 
 
 class Encoding(Options):
@@ -108,6 +114,8 @@ class Encoding(Options):
     """Default: 17 penalties from 1 to 1e8."""
     ceiling: bool = False
     """Estimate the noise ceiling from repeated sessions."""
+    slopes: bool = True
+    """Also regress on each model of at most 20 columns, for signed effects in the signal's units."""
 
 
 class Test(Options):
@@ -119,6 +127,8 @@ class Test(Options):
     """Raising it later computes only the new draws."""
     seed: NonNegativeInt = 0
     """For the draws."""
+    deconvolve: Annotated[Literal["auto"] | bool, Field(union_mode="left_to_right")] = "auto"
+    """Separate overlapping responses, in the test and in slopes: `auto` where epochs overlap, `true` or `false`."""
     clusters: bool = False
     """Add cluster-mass tests, per subject and for the group."""
     cluster_threshold: PositiveFloat = 2.0
@@ -216,6 +226,8 @@ class Study(Options):
         beyond = any(space.beyond for space in self.fitted.values())
         if test.method != "sign-flip" and (beyond or test.clusters or test.compare):
             raise ValueError("beyond, clusters and compare need the test 'null: sign-flip'")
+        if test.method == "shuffle" and test.deconvolve is True:
+            raise ValueError("the shuffle cannot deconvolve; use 'null: sign-flip'")
         if self.data.epochs and self.preprocessing.model_fields_set:
             raise ValueError("preprocessing does not apply to data.epochs, which are used as they are")
         if self.encoding.ceiling and self.data.session not in ("first", "mean", "all"):

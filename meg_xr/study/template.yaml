@@ -18,6 +18,7 @@ preprocessing:
   # tmin: -0.2
   # tmax: 0.6
   # sfreq: 100
+  # reject: auto                  # leave out epochs with gross artefacts; or null
 
 features:                         # building blocks, which are not fitted themselves
   timing: {kind: timing}
@@ -44,6 +45,7 @@ encoding:
 
 test:
   n_permutations: 5000            # raising it later computes only the new draws
+  # deconvolve: auto              # separate overlapping responses, so that times are those of the response
   # clusters: true
   # compare: [[bert5, bert1]]
   # correction: max               # across subjects: fdr, max or cluster

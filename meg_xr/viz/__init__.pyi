@@ -18,3 +18,4 @@ from .verdicts import beyond_nuisance as beyond_nuisance
 from .verdicts import clusters as clusters
 from .verdicts import comparisons as comparisons
 from .verdicts import population as population
+from .waveforms import slopes as slopes

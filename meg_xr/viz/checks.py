@@ -8,13 +8,20 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from meg_xr.viz import reading
-from meg_xr.viz.lines import Line, draw_lines, legend, limits, lines_caption, look, model_lines, score_floor
+from meg_xr.viz.lines import (
+    Line,
+    draw_lines,
+    legend,
+    limits,
+    lines_caption,
+    look,
+    model_lines,
+    score_floor,
+    score_limits,
+)
 from meg_xr.viz.models import Models, choose, main_model, model_table
 from meg_xr.viz.reading import NothingToShow
-from meg_xr.viz.style import COLOURS, GREY, new_figure, note, short, styled
-
-_UNITS = {"mag": (1e15, "fT"), "grad": (1e13, "fT/cm")}
-_UNITS |= dict.fromkeys(("eeg", "ecog", "seeg", "dbs"), (1e6, "µV"))
+from meg_xr.viz.style import COLOURS, GREY, new_figure, note, short, styled, unit_of
 
 
 @styled
@@ -24,7 +31,7 @@ def rms(results: xr.Dataset, *, models: Models = None) -> Figure:
         results[reading.need(results, name)].compute() for name in ("rms", "rms_predicted")
     )
     types = reading.along(results, "sensor_type", "sensor", "") if "sensor" in results.dims else [""]
-    factor, unit = _UNITS.get(pd.Series(types).mode()[0], (1, "units of the data"))
+    factor, unit = unit_of(pd.Series(types).mode()[0])
     lines = [Line(factor * recorded, "Recorded", "black")]
     for number, model in enumerate(choose(results, models, limit=6)):
         lines.append(Line(factor * predicted.sel(model=model), str(model), look(number)[0], "--"))
@@ -57,9 +64,13 @@ def controls(results: xr.Dataset) -> Figure:
         f"Control models beside the real one. The right panel {reading.overall_caption(over)}; "
         "a point is a subject and a bar their mean."
     )
-    figure = new_figure(max(2.8, 0.8 + 0.25 * len(lines)), f"{caption} {lines_caption(results)}")
+    figure = new_figure(
+        max(2.8, 0.8 + 0.25 * len(lines)),
+        f"{caption} {lines_caption(results)}",
+        times=reading.score_times(results),
+    )
     course, summary = figure.subplots(1, 2, width_ratios=[3, 2])
-    draw_lines(course, lines, limits((line.values for line in lines), score_floor(results)))
+    draw_lines(course, lines, score_limits(results, lines))
     course.set_ylabel(reading.score_label(results))
     for row, (line, mean) in enumerate(zip(lines, means, strict=True)):
         summary.barh(row, mean.mean(), 0.6, color=line.colour, alpha=0.8)
@@ -86,7 +97,7 @@ def variance(results: xr.Dataset) -> Figure:
         "Unique: the R² that the joint model loses without a space. Shared: the rest of that space's own R². "
         "Mean ± standard error over subjects. Ridge shrinks both, most for wide spaces. These are not tests."
     )
-    figure = new_figure(0.5 + 2 * len(set(joints)), caption)
+    figure = new_figure(0.5 + 2 * len(set(joints)), caption, times=reading.PREDICTION)
     for joint, panels in zip(
         dict.fromkeys(joints), figure.subplots(len(set(joints)), 2, squeeze=False), strict=True
     ):
@@ -124,7 +135,7 @@ def ceiling(results: xr.Dataset, *, models: Models = None) -> Figure:
             " Subjects with one session have no ceiling: "
             f"{', '.join(map(str, results['subject'].values[once]))}."
         )
-    figure = new_figure(4.6 if models else 2.6, caption)
+    figure = new_figure(4.6 if models else 2.6, caption, times=reading.PREDICTION)
     course, *shares = figure.subplots(1 + bool(models), squeeze=False)[:, 0]
     lines = [Line(top.mean("sensor"), "Ceiling", "black")]
     for number, model in enumerate(models if "r2" in results else []):

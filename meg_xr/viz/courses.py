@@ -19,6 +19,7 @@ from meg_xr.viz.lines import (
     mean_and_error,
     model_lines,
     score_floor,
+    score_limits,
 )
 from meg_xr.viz.models import Models, choose, family, label, model_table
 from meg_xr.viz.reading import NothingToShow
@@ -31,9 +32,13 @@ _SIGNS = {"past": "−", "future": "+"}
 def curves(results: xr.Dataset, *, models: Models = None) -> Figure:
     """Each feature space's score over time: the paper's Figure 2."""
     lines = model_lines(results, choose(results, models, limit=7))
-    figure = new_figure(2.9, f"How well each feature space predicts the response. {lines_caption(results)}")
+    figure = new_figure(
+        2.9,
+        f"How well each feature space predicts the response. {lines_caption(results)}",
+        times=reading.score_times(results),
+    )
     axes = figure.subplots()
-    draw_lines(axes, lines, limits((line.values for line in lines), score_floor(results)))
+    draw_lines(axes, lines, score_limits(results, lines))
     axes.set_ylabel(reading.score_label(results))
     legend(axes)
     return figure
@@ -46,9 +51,10 @@ def overview(results: xr.Dataset) -> Figure:
     if len(means) < 2:
         raise NothingToShow("An overview needs at least two models.")
     caption = f"Every model's score, averaged over subjects. {reading.marks_caption(results)}"
-    figure = new_figure(max(1.9, 0.8 + 0.15 * len(means)), caption)
+    caption += reading.scores_caveat(results)
+    figure = new_figure(max(1.9, 0.8 + 0.15 * len(means)), caption, times=reading.score_times(results))
     axes, times = figure.subplots(), 1000 * results["time"].values
-    scale = colour_scale([means], score_floor(results))
+    scale = colour_scale([means], score_floor(results) / (20 if marks is not None and marks.any() else 1))
     draw_image(axes, means.values, times, scale)
     if marks is not None:
         rows, columns = np.nonzero(marks.values)
@@ -79,10 +85,12 @@ def lags(results: xr.Dataset) -> Figure:
         "that position. "
         "Residual: this word's vector, less its prediction from a context of that many words. "
     )
-    figure = new_figure(0.75 + 1.75 * len(directions), caption + lines_caption(results))
+    figure = new_figure(
+        0.75 + 1.75 * len(directions), caption + lines_caption(results), times=reading.score_times(results)
+    )
     panels = figure.subplots(len(directions), len(distances), squeeze=False)
     lines = dict(zip(table.index, model_lines(results, table.index), strict=True))
-    span = limits((line.values for line in lines.values()), score_floor(results))
+    span = score_limits(results, lines.values())
     looks = {"Whole context": (GREY, ":"), "Lag": (COLOURS[0], "-"), "Residual": (COLOURS[1], "--")}
     roles = (
         table["kind"]
@@ -144,9 +152,9 @@ def _sweep(results: xr.Dataset, sets: dict[str, pd.DataFrame], by: str, name: st
     }
     means, over = reading.overall(results, table.index)
     caption += f" The last panel {reading.overall_caption(over)}. {lines_caption(results)}"
-    figure = new_figure(3.0, caption)
+    figure = new_figure(3.0, caption, times=reading.score_times(results))
     *panels, summary = figure.subplots(1, len(sets) + 1)
-    span = limits((line.values for line in lines.values()), score_floor(results))
+    span = score_limits(results, lines.values())
     for axes, (title, rows) in zip(panels, sets.items(), strict=True):
         draw_lines(axes, [lines[model] for model in rows.index], span, rows=max(map(len, sets.values())))
         axes.set_title(title)

@@ -12,7 +12,7 @@ import xarray as xr
 
 from meg_xr import __version__
 from meg_xr.errors import InputError
-from meg_xr.viz import checks, courses, maps, reading, tables, verdicts
+from meg_xr.viz import checks, courses, maps, reading, tables, verdicts, waveforms
 from meg_xr.viz.methods import methods, warnings
 from meg_xr.viz.style import SIGNATURE, figure_bytes
 
@@ -24,6 +24,7 @@ FIGURES = {
     "Layers": courses.layers,
     "Topographies": maps.topographies,
     "Sensors and times": maps.sensor_time,
+    "Slopes": waveforms.slopes,
     "Clusters": verdicts.clusters,
     "Population effect": verdicts.population,
     "Model comparisons": verdicts.comparisons,
@@ -102,7 +103,7 @@ def _page(results: xr.Dataset, figures: list[Rendered]) -> str:
             dim: results.sizes[dim] for dim in ("model", "subject", "sensor", "time") if dim in results.dims
         },
         notes=warnings(results),
-        summary=tables.summary(results),
+        summaries=tables.summaries(results),
         figures=figures,
         details=tables.details(results),
         methods=methods(results),

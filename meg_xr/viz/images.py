@@ -11,6 +11,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import Normalize
 from scipy.spatial import KDTree
 
+from meg_xr.io.sensors import sensor_groups
 from meg_xr.viz.lines import time_axis
 from meg_xr.viz.reading import along
 from meg_xr.viz.style import note, short
@@ -50,7 +51,7 @@ def draw_sensor_time(
     """A (sensor, time) image, with ``mask`` outlined and the rest veiled."""
     types = along(results, "sensor_type", "sensor", "").astype(str)
     x = along(results, "sensor_x", "sensor", np.nan)
-    placed = np.isfinite(x).all() and np.ptp(x) > 0
+    placed = len(np.unique(x[np.isfinite(x)])) > 1
     order = np.lexsort((_around_head(results) if placed else np.zeros(len(x)), types))
     edges = draw_image(axes, values.values[order], 1000 * results["time"].values, scale)
     if mask is not None:
@@ -68,10 +69,12 @@ def draw_sensor_time(
             range(len(order)), [short(name, 14) for name in results["sensor"].values[order]], size=6
         )
         return
-    groups = np.where(x < 0, "left", "right") if placed else np.full(len(x), "")
+    groups = (
+        np.array(["left", "mid", "right", "no place"])[_sides(results)] if placed else np.full(len(x), "")
+    )
     name = "Sensors, front to back"
     if len(set(types)) > 1:
-        groups, name = types, "Sensors, left then right"
+        groups, name = types, "Sensors, left to right"
     names, starts, counts = np.unique(groups[order], return_index=True, return_counts=True)
     axes.set_yticks(starts + (counts - 1) / 2, names)
     axes.tick_params("y", length=0)
@@ -80,10 +83,16 @@ def draw_sensor_time(
         axes.axhline(start - 0.5, color="black", lw=0.4)
 
 
+def _sides(results: xr.Dataset) -> np.ndarray:
+    """0 to 3 for left, midline, right and unknown, as ``pick_sensors`` has them."""
+    sides = [group.partition(" ")[0] for group in sensor_groups(results)]
+    return np.array([{"left": 0, "midline": 1, "right": 2}.get(side, 3) for side in sides])
+
+
 def _around_head(results: xr.Dataset) -> np.ndarray:
-    """A sort key: the left side, then the right, each from front to back."""
+    """A sort key: the left side, the midline and the right, each from front to back."""
     backwards = np.argsort(np.argsort(-along(results, "sensor_y", "sensor", 0.0), kind="stable"))
-    return backwards + len(backwards) * (along(results, "sensor_x", "sensor", 0.0) >= 0)
+    return backwards + len(backwards) * _sides(results)
 
 
 def _outline(mask: np.ndarray, x: np.ndarray, y: np.ndarray) -> list[Any]:

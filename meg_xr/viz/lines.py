@@ -40,13 +40,24 @@ def mean_and_error(values: xr.DataArray) -> tuple[np.ndarray, np.ndarray]:
     return mean.values, np.sqrt((squares / (count * (count - 1)).clip(1)).values)
 
 
-def limits(arrays: Iterable[xr.DataArray], floor: float) -> tuple[float, float]:
-    """An axis range that holds the data, and is tall enough that chance fluctuations look flat."""
+def limits(arrays: Iterable[xr.DataArray], floor: float, above: float = 3) -> tuple[float, float]:
+    """An axis range that holds the data, and is tall enough that chance fluctuations look flat.
+
+    It reaches at least ``above`` times as far above zero as below.
+    """
     low = high = 0.0
     for mean, error in map(mean_and_error, arrays):
         low = float(np.nanmin(mean - error, initial=low))
         high = float(np.nanmax(mean + error, initial=high))
-    return low, max(1.05 * high, floor, -3 * low)
+    return low, max(1.05 * high, floor, -above * low)
+
+
+def score_limits(results: xr.Dataset, lines: Iterable[Line]) -> tuple[float, float]:
+    """As ``limits``, but a significant effect fills the axis, however few sensors it is averaged with."""
+    lines = list(lines)
+    if not any(line.marks is not None and line.marks.any() for line in lines):
+        return limits((line.values for line in lines), score_floor(results))
+    return limits((line.values for line in lines), 1e-3 * score_floor(results), 0.2)
 
 
 def score_floor(results: xr.Dataset) -> float:
@@ -59,7 +70,10 @@ def lines_caption(results: xr.Dataset) -> str:
     below = "" if "curve" in results else "A model that predicts nothing scores just below zero. "
     spread = f"Mean ± standard error of {count} subjects. " if count > 1 else "One subject. "
     return (
-        spread + (below or "Scores that are not significant count as zero. ") + reading.marks_caption(results)
+        spread
+        + (below or "Scores that are not significant count as zero. ")
+        + reading.marks_caption(results)
+        + reading.scores_caveat(results)
     )
 
 

@@ -11,15 +11,16 @@ from meg_xr.errors import InputError
 from meg_xr.viz import reading
 from meg_xr.viz.images import colour_scale, draw_head, draw_sensor_time, head_positions
 from meg_xr.viz.models import Models, choose, label, main_model, model_table
-from meg_xr.viz.style import WIDTH, new_figure, short, styled
+from meg_xr.viz.style import WIDTH, milliseconds, new_figure, short, styled
 
 STATISTIC = "Statistic (null s.d.)"
 STATISTIC_FLOOR = 10.0  # the null's largest value over a helmet is about 5
 
 
 def r2_floor(results: xr.Dataset) -> float:
-    """A few times the largest mean ``r2`` that chance gives at any sensor and time."""
-    return 40 * reading.chance(results) / np.sqrt(results.sizes.get("subject", 1))
+    """A few times the largest mean ``r2`` that chance gives anywhere; about that value beside a real effect."""
+    found = (mask := reading.significant(results)) is not None and bool(mask.any())
+    return (10 if found else 40) * reading.chance(results) / np.sqrt(results.sizes.get("subject", 1))
 
 
 @styled
@@ -35,7 +36,15 @@ def sensor_time(results: xr.Dataset, *, models: Models = None) -> Figure:
     )
     columns = min(len(models), 2 if len(models) == 4 else 3)
     rows = -(-len(models) // columns)
-    figure = new_figure(0.5 + 2.2 * rows, f"{what} at each sensor and time, averaged over subjects. {rule}")
+    caption = f"{what} at each sensor and time, averaged over subjects. {rule}"
+    if name == "r2":
+        figure = new_figure(
+            0.5 + 2.2 * rows,
+            caption + reading.scores_caveat(results),
+            times=reading.score_times(results, curves=False),
+        )
+    else:
+        figure = new_figure(0.5 + 2.2 * rows, caption, times=reading.test_times(results))
     scale = colour_scale(means, r2_floor(results) if name == "r2" else STATISTIC_FLOOR)
     for number, (model, mean) in enumerate(zip(models, means, strict=True)):
         axes = figure.add_subplot(rows, columns, number + 1)
@@ -68,11 +77,18 @@ def topographies(
     if "r2" in results:
         r2 = results["r2"].sel(model=model).mean("subject").compute()
         rows.append(("Mean R²", r2, colour_scale([r2], r2_floor(results))))
+        caption += reading.scores_caveat(results)
     # Only a significant peak may choose its time, or the map would show the largest noise.
-    columns = _columns(results["time"].values, times, rows[-1][1].where(rows[0][1] > 0))
+    strength = reading.strength(results, model) if "group_statistic" in results else rows[-1][1]
+    columns = _columns(results["time"].values, times, strength.where(rows[0][1] > 0))
 
     width = min(WIDTH, 2.2 + 0.9 * len(columns))
-    figure = new_figure(0.65 + 0.85 * len(rows) * len(kinds), caption, width)
+    figure = new_figure(
+        0.65 + 0.85 * len(rows) * len(kinds),
+        caption,
+        width,
+        times=reading.score_times(results, curves=False) if "r2" in results else reading.test_times(results),
+    )
     panels = figure.subplots(len(rows) * len(kinds), len(columns), squeeze=False)
     for block, (name, values, scale) in zip(np.split(panels, len(rows)), rows, strict=True):
         for (row, column), axes in np.ndenumerate(block):
@@ -84,9 +100,7 @@ def topographies(
             scale, ax=block, label=name, ticks=ticks, shrink=0.8, aspect=10 * len(kinds), pad=0.01
         )
     for axes, column in zip(panels[0], columns, strict=True):
-        axes.set_title(
-            f"{1000 * results['time'].values[column]:.0f} ms".replace("-", "−"), loc="center", size=7
-        )
+        axes.set_title(milliseconds(results["time"].values[column]), loc="center", size=7)
     figure.supxlabel(short(label(results, model), 60), size=8)
     return figure
 

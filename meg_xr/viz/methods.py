@@ -1,14 +1,22 @@
 """The methods paragraph and the warnings, worded from the settings that the results record."""
 
+from typing import Any
+
 import xarray as xr
 
-from meg_xr.viz.reading import LEVEL, along, setting
+from meg_xr.viz.reading import LEVEL, along, definition, is_deconvolved, setting
 
 _CORRECTIONS = {
     "fdr": "false discovery rate",
     "max": "maximum statistic",
     "fwe": "maximum statistic",
     "cluster": "cluster mass",
+}
+
+_DETAILS = ("revision", "layer", "direction", "context", "lag", "removed_context")
+_UNTIMED = {
+    "gaps": " Words that the aligner may have lost were stood in for by the end of each word that a gap follows.",
+    "transcript": " Words of the transcript that had no onset were placed between their neighbours.",
 }
 
 # Sentences for the analyses that have no settings, by the variable that shows they were run.
@@ -36,9 +44,20 @@ _TESTS = {
 
 def methods(results: xr.Dataset) -> str:
     """A paragraph that describes the analysis. It says nothing of settings that the results do not record."""
-    parts = [_data(results), _preprocessing(results), _encoding(results), _components(results)]
+    parts = [
+        _data(results),
+        _preprocessing(results),
+        _language_models(results),
+        _encoding(results),
+        _components(results),
+    ]
     parts += [text for name, text in _SCORES.items() if name in results]
-    parts += [_test(results), *(text for name, text in _TESTS.items() if name in results), _clusters(results)]
+    parts += [
+        _test(results),
+        _timing(results),
+        *(text for name, text in _TESTS.items() if name in results),
+        _clusters(results),
+    ]
     parts += [
         _across(
             results,
@@ -51,6 +70,13 @@ def methods(results: xr.Dataset) -> str:
             "comparison",
             "Models were compared, two-sided, by flipping the sign of each subject's difference in R²",
         ),
+        _slopes(results),
+        _across(
+            results,
+            "slope_population",
+            "Slopes were tested, two-sided, by flipping their sign in each subject",
+        ),
+        _families(results),
     ]
     return " ".join(filter(None, parts))
 
@@ -108,9 +134,15 @@ def _preprocessing(results: xr.Dataset) -> str:
         steps.append("No baseline was subtracted.")
     if clip := used.get("clip"):
         steps.append(f"Values were clipped at percentiles {clip[0]:g} and {clip[1]:g}.")
+    if used.get("reject"):
+        steps.append(
+            "Epochs with gross artefacts were left out by a robust rule, as were sensors that had many."
+        )
+    if used.get("source"):
+        steps.append("These epochs were made elsewhere, and may have had further preprocessing.")
     if (session := used.get("session")) is not None:
         named = {
-            "first": "Each subject's first session was used.",
+            "first": "Each subject's first hearing of each text was used.",
             "mean": "Sessions were averaged.",
             "all": "All sessions were used.",
         }
@@ -175,11 +207,87 @@ def _test(results: xr.Dataset) -> str:
     if "nuisance" in results and "model" in results.dims:
         pairs = zip(results["model"].values, along(results, "nuisance", "model", ""), strict=True)
         if beyond := "; ".join(f"{nuisance} for {model}" for model, nuisance in pairs if nuisance):
-            text += (
-                " Nuisance features were first removed from features and responses within each fold "
-                f"({beyond})."
-            )
+            text += f" The test, but not R², was adjusted for nuisance features within each fold ({beyond})."
+        for name, contents in used.get("nuisance", {}).items():
+            text += f" The space {name} held {', '.join(contents)}."
     return f"{text}{fdr} of each model."
+
+
+def _language_models(results: xr.Dataset) -> str:
+    described = []
+    for model, attrs in setting(results, "features", {}).items():
+        parts = {f"{model} ({part})": own for part, own in definition(attrs).get("parts", {}).items()}
+        for name, own in (parts or {model: attrs}).items():
+            if source := own.get("language_model") or own.get("pipeline"):
+                details = [
+                    f"{key.replace('_', ' ')} {own[key]}" for key in _DETAILS if own.get(key) is not None
+                ]
+                details += ["random weights"] * (own.get("kind") == "untrained")
+                described.append(", ".join([f"{name} from {source}", *details]))
+    return f"Features came from language models: {'; '.join(described)}." if described else ""
+
+
+def _lagged_model(used: dict[str, Any]) -> str:
+    first, last = (f"{1000 * lag:g}" for lag in used["lags"])
+    text = f"the continuous signal was regressed on every word heard, at all lags from {first} to {last} ms at once"
+    text += ", with a response common to all words" + ", and allowing for the high-pass filter" * bool(
+        used["highpass"]
+    )
+    return text + "." + _UNTIMED.get(used["untimed"], "")
+
+
+def _reduced(models: dict[str, Any], key: str) -> str:
+    """The spaces that entered the lagged model only in part."""
+    return "; ".join(
+        f"{kept} of {size} for {model}" + f" ({member})" * bool(member)
+        for model, used in models.items()
+        for member, (kept, size) in used[key].items()
+        if kept < size
+    )
+
+
+def _timing(results: xr.Dataset) -> str:
+    if "test" not in results.attrs:
+        return ""
+    models = setting(results, "test", {}).get("deconvolution")
+    if not (models and is_deconvolved(results)):
+        return (
+            "Responses to neighbouring words were not separated, so a significant time is one at which a model "
+            "predicts the signal, and need not be one at which it evokes a response."
+        )
+    text = f"Overlapping responses were deconvolved in the test: {_lagged_model(next(iter(models.values())))}"
+    if reduced := _reduced(models, "columns"):
+        text += f" For this, wide spaces were reduced to their leading principal components ({reduced})."
+    if reduced := _reduced(models, "nuisance"):
+        text += f" Only some components of the nuisance were deconvolved ({reduced}); "
+        text += "the rest were regressed out of the features."
+    return text
+
+
+def _slopes(results: xr.Dataset) -> str:
+    if not (models := setting(results, "slopes", {})):
+        return ""
+    text = "Slopes came from a regression without a penalty on all of a model's columns"
+    adjusted = [
+        f"{model} for {', '.join(used['nuisance'])}" for model, used in models.items() if used["nuisance"]
+    ]
+    text += f" (adjusting {'; '.join(adjusted)})" * bool(adjusted)
+    used = next(iter(models.values()))["deconvolution"]
+    return (
+        f"{text}: {_lagged_model(used)}"
+        if used
+        else f"{text}, in each word's own epoch, without deconvolution."
+    )
+
+
+def _families(results: xr.Dataset) -> str:
+    """What was not corrected for."""
+    counts = {
+        "models": results.sizes.get("model", 0) * ("p_fwe" in results),
+        "slopes": results.sizes.get("feature", 0) * ("p_slope_population" in results),
+    }
+    several = " or ".join(f"the {count} {what}" for what, count in counts.items() if count > 1)
+    return several and f"No p-value was corrected over {several}."
 
 
 def _clusters(results: xr.Dataset) -> str:

@@ -8,10 +8,13 @@ import numpy as np
 import xarray as xr
 
 from meg_xr.errors import InputError
-from meg_xr.schema import VARIABLES
+from meg_xr.schema import VARIABLES, with_slope_names
 
 LEVEL = 0.05
 WINDOW = (0.05, 0.55)  # s; fixed beforehand, so a mean over it involves no selection
+
+PREDICTION = "Times of prediction, not of response"
+RESPONSE = "Times of response (deconvolved)"
 
 # The tests that can mark a sensor and time as significant, in order of preference.
 _TESTS = {
@@ -29,8 +32,9 @@ def tidy(results: xr.Dataset) -> xr.Dataset:
     """Give every variable its declared dimensions, in order, restoring those that a selection dropped."""
     if not isinstance(results, xr.Dataset) or not VARIABLES.keys() & results.keys():
         raise InputError(
-            "results must be the Dataset from encode or permutation_test, or an opened results.zarr."
+            "results must be the Dataset from encode, permutation_test or slopes, or an opened results.zarr."
         )
+    results = with_slope_names(results)
     if lazy := {name: coord.variable for name, coord in results.coords.items() if coord.chunks}:
         results = results.assign_coords(xr.Dataset(lazy).compute().variables)
     tidied = results.drop_vars([name for name in results if name in VARIABLES])
@@ -63,6 +67,11 @@ def along(results: xr.Dataset, name: str, dim: str, default: Any) -> np.ndarray:
 
 def setting(results: xr.Dataset, name: str, default: Any) -> Any:
     return json.loads(results.attrs[name]) if name in results.attrs else default
+
+
+def definition(attrs: dict[str, Any]) -> dict[str, Any]:
+    """A feature space's attributes, with those of its parts unpacked."""
+    return attrs | ({"parts": json.loads(attrs["parts"])} if "parts" in attrs else {})
 
 
 def per_model(array: xr.DataArray, reduce: Callable[[xr.DataArray], xr.DataArray]) -> xr.DataArray:
@@ -98,7 +107,8 @@ def significant(results: xr.Dataset) -> xr.DataArray | None:
 
 
 def significance_rule(results: xr.Dataset) -> str:
-    return f"p ≤ {LEVEL} ({_TESTS[name]})" if (name := _test(results)) else ""
+    kind = "deconvolved; " * is_deconvolved(results)
+    return f"p ≤ {LEVEL} ({kind}{_TESTS[name]})" if (name := _test(results)) else ""
 
 
 def marks(results: xr.Dataset) -> xr.DataArray | None:
@@ -113,6 +123,47 @@ def marks_caption(results: xr.Dataset) -> str:
         return f"Marks show p ≤ {LEVEL} (t-test across subjects, false discovery rate over time)."
     rule = significance_rule(results)
     return f"Marks show the times at which a sensor has {rule}." if rule else "No test was run."
+
+
+def is_deconvolved(results: xr.Dataset, flag: str = "deconvolved") -> bool:
+    """Whether every model's test, or with another ``flag`` every slope, separated overlapping responses."""
+    return flag in results and bool(results[flag].all())
+
+
+def test_times(results: xr.Dataset) -> str:
+    """What the times of a test's statistic and marks mean."""
+    return RESPONSE if is_deconvolved(results) else PREDICTION
+
+
+def slope_times(results: xr.Dataset) -> str:
+    return RESPONSE if is_deconvolved(results, "slope_deconvolved") else PREDICTION
+
+
+def score_times(results: xr.Dataset, *, curves: bool = True) -> str:
+    """The same for a figure of R², which is never deconvolved, with the test's marks."""
+    if is_deconvolved(results) and not (curves and _has_curve_test(results)):
+        return "R²: times of prediction. Significance: times of response (deconvolved)"
+    return PREDICTION
+
+
+def scores_caveat(results: xr.Dataset) -> str:
+    """What a figure of R² does not show."""
+    text = " R² shows when a model predicts the signal, which also holds the responses to neighbouring words."
+    if "model" in results.dims and along(results, "nuisance", "model", "").astype(bool).any():
+        text += " It is not adjusted for nuisance features; only the test is."
+    return text
+
+
+def strength(results: xr.Dataset, model: str) -> xr.DataArray:
+    """(sensor, time): what chooses a model's peak. R² is not deconvolved, so the test does where there is one."""
+    if "group_statistic" in results:
+        return results["group_statistic"].sel(model=model).compute()
+    return results["r2"].sel(model=model).mean("subject").compute()
+
+
+def can_pass(results: xr.Dataset, test: str, sides: int) -> bool:
+    """Whether a test across subjects had enough of them for any p to reach the level."""
+    return sides / setting(results, test, {}).get("n_permutations", np.inf) <= LEVEL
 
 
 def subjects_significant(results: xr.Dataset, model: str) -> xr.DataArray:

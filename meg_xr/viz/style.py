@@ -23,6 +23,9 @@ SIGNATURE = "meg_xr.viz"  # in every file's metadata, so that only our own files
 # Okabe and Ito's colours, which stay distinct in the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 
+_UNITS = {"mag": (1e15, "fT"), "grad": (1e13, "fT/cm")}
+_UNITS |= dict.fromkeys(("eeg", "ecog", "seeg", "dbs"), (1e6, "µV"))
+
 _STYLE: dict[Any, Any] = {
     "font.size": 7.5,
     "axes.titlesize": 8,
@@ -62,12 +65,27 @@ def styled(
     return wrapper
 
 
-def new_figure(height: float, caption: str, width: float = WIDTH) -> Figure:
-    """A figure that pyplot knows nothing of. Its label is its caption."""
+def new_figure(height: float, caption: str, width: float = WIDTH, *, times: str = "") -> Figure:
+    """A figure that pyplot knows nothing of. Its label is its caption.
+
+    ``times`` says what its times mean. That is printed on it, since figures travel without their captions.
+    """
     figure = Figure((width, height), layout="constrained")
     FigureCanvasAgg(figure)
     figure.set_label(caption)
+    if times:
+        figure.suptitle(" ", size=7)  # makes room
+        figure.text(0.005, 1 - 0.042 / height, times, va="top", color=GREY, size=7)
     return figure
+
+
+def unit_of(sensor_type: str) -> tuple[float, str]:
+    """The factor from SI units to those in which this type of sensor is usually shown, and their name."""
+    return _UNITS.get(sensor_type, (1, "units of the data"))
+
+
+def milliseconds(seconds: float) -> str:
+    return f"{1000 * seconds:.0f} ms".replace("-", "−")
 
 
 def short(name: object, width: int = 32, lines: int = 2) -> str:

@@ -11,6 +11,8 @@ import xarray as xr
 from meg_xr.viz import reading
 from meg_xr.viz.checks import alpha_shares
 from meg_xr.viz.models import label
+from meg_xr.viz.style import unit_of
+from meg_xr.viz.waveforms import confidence, read_slope, slopes_caption
 
 _MAX_ROWS = 2000
 
@@ -20,6 +22,42 @@ class Table(NamedTuple):
     caption: str
     columns: list[str]
     rows: list[list[str]]
+
+
+def summaries(results: xr.Dataset) -> list[Table]:
+    return [table for table in (summary(results), _slopes(results)) if table]
+
+
+def _slopes(results: xr.Dataset) -> Table | None:
+    """A row per feature: its largest significant slope, with its direction."""
+    if "p_slope_population_corrected" not in results:
+        return None
+    rows: list[dict[str, Any]] = []
+    for slope in (read_slope(results, number) for number in range(results.sizes["feature"])):
+        if slope.p is None:
+            return None
+        rows.append(
+            {
+                "Feature": slope.feature,
+                "Significant points": f"{(slope.p <= reading.LEVEL).sum():,} of {slope.p.size:,}",
+            }
+        )
+        if slope.peak:
+            factor, unit = unit_of(reading.along(results, "sensor_type", "sensor", "")[slope.peak[0]])
+            mean, low, high = (float(factor * values[slope.peak]) for values in slope[1:4])
+            rows[-1] |= {
+                "Largest slope": mean,
+                "Interval": [low, high],
+                "Unit": unit,
+                "p-value": slope.p[slope.peak],
+            }
+            rows[-1] |= _place(results, *slope.peak)
+    caption = (
+        f"Slopes with corrected p ≤ {reading.LEVEL}, two-sided across subjects, per unit of the feature. "
+        f"The interval is pointwise, at {confidence(results):.0%}; the largest slope overstates the effect. "
+        + slopes_caption(results)
+    )
+    return _table("Signed effects", caption, rows)
 
 
 def summary(results: xr.Dataset) -> Table | None:
@@ -39,25 +77,32 @@ def summary(results: xr.Dataset) -> Table | None:
             found = reading.subjects_significant(results, model).max(("sensor", "time"))
             row["Significant subjects"] = f"{int(found.sum())} of {int(found.count())}"
         if "r2" in results:
-            row |= _peak(results["r2"].sel(model=model).mean("subject").compute(), inside)
+            row |= _peak(results, model, inside)
         rows.append(row)
     caption = f"The mean score is taken over subjects, sensors and {window}. " if window else ""
     if mask is not None:
         caption += f"A point is a sensor and time with {reading.significance_rule(results)}. "
         caption += f"{reading.subjects_caption(results)} " * ("p_fdr" in results)
-        caption += "The peak is the best significant point, averaged over subjects." * ("r2" in results)
+        caption += "The peak is the strongest significant point, averaged over subjects. " * ("r2" in results)
+    caption += f"{reading.test_times(results)}."
+    if "r2" in results and reading.along(results, "nuisance", "model", "").astype(bool).any():
+        caption += " Scores are not adjusted for nuisance features; only the test is."
     return _table("Summary", caption, rows)
 
 
-def _peak(r2: xr.DataArray, inside: np.ndarray | None) -> dict[str, Any]:
-    r2 = r2 if inside is None else r2.where(inside)
-    if r2.isnull().all():
+def _peak(results: xr.Dataset, model: str, inside: np.ndarray | None) -> dict[str, Any]:
+    strength = np.where(True if inside is None else inside, reading.strength(results, model), np.nan)
+    if np.isnan(strength).all():
         return {"Peak R²": None, "Sensor": None, "Time (ms)": None}
-    peak = r2.isel(r2.argmax(...))
+    sensor, time = np.unravel_index(np.nanargmax(strength), strength.shape)
+    r2 = results["r2"].sel(model=model).isel(sensor=sensor, time=time).mean()
+    return {"Peak R²": float(r2)} | _place(results, sensor, time)
+
+
+def _place(results: xr.Dataset, sensor: Any, time: Any) -> dict[str, Any]:
     return {
-        "Peak R²": float(peak),
-        "Sensor": peak["sensor"].item(),
-        "Time (ms)": round(1000 * peak["time"].item()),
+        "Sensor": results["sensor"].values[sensor],
+        "Time (ms)": round(1000 * results["time"].values[time]),
     }
 
 
@@ -71,10 +116,12 @@ def _clusters(results: xr.Dataset) -> Iterator[Table]:
     from meg_xr.inference import cluster_table
 
     # The table reads a subject at a time, which is slow on a lazy store; whole models are quick and small.
-    wanted = results[[name for name in results if re.search("cluster|statistic|_t$|_corrected", str(name))]]
+    wanted = results[
+        [name for name in results if re.search("cluster|statistic|_t$|_corrected|p_better", str(name))]
+    ]
     parts = [wanted.drop_dims("model", errors="ignore")]
     parts += [
-        wanted.drop_dims("comparison", errors="ignore").isel(model=[number])
+        wanted.drop_dims(["comparison", "feature"], errors="ignore").isel(model=[number])
         for number in range(wanted.sizes.get("model", 0))
     ]
     found = [row for part in parts for row in cluster_table(part.compute()).to_dict("records")]
@@ -90,6 +137,7 @@ def _clusters(results: xr.Dataset) -> Iterator[Table]:
         for row in sorted(found, key=lambda row: row["test"] == "subject")
     ]
     caption = f"Clusters with family-wise p ≤ {reading.LEVEL}. Their extent is a description, not a test."
+    caption += f" {(reading.test_times if 'model' in results.dims else reading.slope_times)(results)}."
     yield _table("Cluster table", caption + " There are none." * (not rows), rows)
 
 
@@ -132,8 +180,27 @@ def _inventory(results: xr.Dataset) -> Iterator[Table]:
 
 
 def _stimulus(results: xr.Dataset) -> Iterator[Table]:
+    understood = reading.setting(results, "reading", {})
+    if files := understood.get("files"):
+        rows = [
+            {"First file": one["first"], "Files": one["count"], "Read as": one["columns"]}
+            | {
+                "Rows left out": {
+                    why: f"{left['count']:,} ({', '.join(left['examples'])})"
+                    for why, left in one["left_out"].items()
+                }
+            }
+            for one in files
+        ]
+        yield _table(
+            "Word files", "How the words were read. Check that these are the columns that you meant.", rows
+        )
+    if stories := understood.get("stories"):
+        yield _table("Stories", "The first words of each, as they were read.", stories)
     if features := reading.setting(results, "features", {}):
-        rows = [{"Model": model, "Definition": attrs} for model, attrs in features.items()]
+        rows = [
+            {"Model": model, "Definition": reading.definition(attrs)} for model, attrs in features.items()
+        ]
         yield _table("Features", "What each model was given.", rows)
     if alignment := reading.setting(results, "alignment", {}):
         rows = [{"Story": story} | counts for story, counts in alignment.items()]
@@ -150,7 +217,7 @@ def _table(title: str, caption: str, rows: list[dict[str, Any]]) -> Table:
 
 def _cell(value: Any) -> str:
     if isinstance(value, dict):
-        return "; ".join(f"{key.replace('_', ' ')}: {_cell(item)}" for key, item in value.items())
+        return "; ".join(f"{key.replace('_', ' ')}: {_cell(item)}" for key, item in value.items()) or "none"
     if isinstance(value, list | tuple | np.ndarray):
         more = f" and {len(value) - 30:,} more" if len(value) > 30 else ""
         return ", ".join(map(_cell, value[:30])) + more or "none"

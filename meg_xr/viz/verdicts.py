@@ -14,7 +14,7 @@ from meg_xr.viz.lines import time_axis
 from meg_xr.viz.maps import STATISTIC, STATISTIC_FLOOR, r2_floor
 from meg_xr.viz.models import Models, checked, choose, label, model_table
 from meg_xr.viz.reading import LEVEL
-from meg_xr.viz.style import COLOURS, new_figure, short, styled
+from meg_xr.viz.style import COLOURS, milliseconds, new_figure, short, styled
 
 _MAX_ROWS = 12
 _PEAK = (
@@ -110,7 +110,11 @@ def _of(rows: Sequence[Row], known: Sequence[str]) -> str:
 def _draw(
     results: xr.Dataset, rows: Sequence[Row], caption: str, name: str, floor: float, signed: bool = False
 ) -> Figure:
-    figure = new_figure(0.55 + 1.5 * len(rows), f"{caption} {_PEAK}")
+    figure = new_figure(
+        0.55 + 1.5 * len(rows),
+        f"{caption} {_PEAK}",
+        times=reading.score_times(results, curves=False) if signed else reading.test_times(results),
+    )
     scale = colour_scale([row.values for row in rows], floor, signed)
     positions, types = head_positions(results), reading.along(results, "sensor_type", "sensor", "")
     # Without a significant point there is no peak to show, only noise.
@@ -132,7 +136,7 @@ def _draw(
             picks = types == types[sensor]
             draw_head(axes, positions[picks], row.values.values[picks, time], scale)
             axes.plot(*positions[sensor], "o", ms=3.5, mfc="none", mec="black", mew=0.5)
-            axes.set_title(f"{1000 * results['time'].values[time]:.0f} ms", loc="center")
+            axes.set_title(milliseconds(results["time"].values[time]), loc="center")
     for axes in panels[:-1, 0]:
         axes.set_xlabel("")
     figure.colorbar(scale, ax=panels, label=name, shrink=len(rows) ** -0.7, aspect=18, pad=0.02)

@@ -161,19 +161,21 @@ def status(target: Target) -> None:
 def report(target: Target) -> None:
     """Write the report and figures again from the stored results."""
     from meg_xr.store import Folder
-    from meg_xr.study.publishing import REPORT, open_results, write_report
+    from meg_xr.study.publishing import REPORT, report_again
 
     folder = Folder.existing(_locate(target)[0])
-    write_report(open_results(folder), folder)
+    report_again(folder)
     print(f"Wrote {folder.url(REPORT)}")
 
 
 @app.command()
 def clean(
-    target: Target, dry_run: Annotated[bool, Option("--dry-run", help="Only say what would go.")] = False
+    target: Target,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only say what would go.")] = False,
+    everything: Annotated[bool, Option("--all", help="Also remove what calls from Python stored.")] = False,
 ) -> None:
     """Remove the stored units that the study no longer uses."""
     from meg_xr.study import status as looking
 
-    units, size = looking.clean(*_locate(target), dry_run=dry_run)
+    units, size = looking.clean(*_locate(target), dry_run=dry_run, everything=everything)
     print(f"{'Would remove' if dry_run else 'Removed'} {units} units ({size / 1e6:,.1f} MB).")

@@ -12,10 +12,12 @@ from meg_xr.errors import InputError
 from meg_xr.kernels.sums import as_rows
 from meg_xr.scheduling import Parcel, Task, Unit, run, ship
 from meg_xr.schema import EPOCH_DIMS, SENSOR_CHUNK, check_dims
-from meg_xr.store import Location, Output, digest, from_units
+from meg_xr.store import Location, Output, digest, lazy_digest
 
 _BLOCK_TARGETS = 2048
 _BATCH_TARGETS = 1400
+# In the name of every unit that reads responses. Under version 1, a fit could be stored for other data.
+_CONTENT_VERSION = 2
 
 
 @dataclass
@@ -123,8 +125,8 @@ def _survey(parts: list[Any], blocks: list[slice], labels: dict[str, np.ndarray]
 def read_subjects(epochs: xr.DataArray, order: np.ndarray, out: Location | None) -> list[Subject]:
     """Check ``standard_epochs``, and find the words that each subject has.
 
-    A check reads everything, so it is kept in ``out`` when the epochs come from stored units, whose names
-    fix their content. Any other array might have changed, and is read again.
+    A check reads everything, so it is kept in ``out`` when the epochs are a selection from stored units,
+    whose checksums fix their content. Any other array might have changed, and is read again.
     """
     _, n_words, n_sessions, n_sensors, n_times = epochs.shape
     blocks = sensor_blocks(n_sensors, n_times)
@@ -133,8 +135,8 @@ def read_subjects(epochs: xr.DataArray, order: np.ndarray, out: Location | None)
     parcels, checks, can_keep = [], [], True
     for position, name in enumerate(names):
         data = ship(whole[position], out, f"subject {name}", (n_words, n_sessions, SENSOR_CHUNK, n_times))
-        can_keep &= from_units(data)
-        inputs = {"epochs": getattr(data, "name", name), "version": 1}
+        inputs = {"epochs": lazy_digest(data) if out is not None and can_keep else None}
+        can_keep &= inputs["epochs"] is not None
         if dask.is_dask_collection(data):
             (data,) = dask.optimize(data)  # so that each block carries one subject's graph
         parcels.append([Parcel(data[:, :, block]) for block in blocks])
@@ -151,7 +153,9 @@ def read_subjects(epochs: xr.DataArray, order: np.ndarray, out: Location | None)
         kept = np.flatnonzero(present[in_order])
         rows = in_order[kept]
         arrangement = np.argsort(rows)
-        contents = [digest(content, arrangement) for content in results[check].attrs["contents"]]
+        contents = [
+            digest(content, arrangement, _CONTENT_VERSION) for content in results[check].attrs["contents"]
+        ]
         made = [
             Block(data, sensors, rows, content)
             for data, sensors, content in zip(own, blocks, contents, strict=True)

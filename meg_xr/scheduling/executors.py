@@ -1,29 +1,33 @@
 """The two places where tasks run: threads of this process, or the workers of a Dask client."""
 
 import logging
+import math
 import queue
+import re
 import sys
 import time
 import uuid
 import warnings
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from typing import Any, Protocol
 
 import psutil
 from dask.system import CPU_COUNT
-from dask.utils import format_bytes
+from dask.utils import format_bytes, parse_bytes
 from threadpoolctl import ThreadpoolController
 
 from meg_xr import __version__
 from meg_xr.errors import InputError, WorkError
-from meg_xr.scheduling.tasks import Call
+from meg_xr.scheduling.tasks import Call, Task
 from meg_xr.store import Folder
 
 log = logging.getLogger("meg_xr")
 
 _USABLE_SHARE = 0.9  # Dask's nanny kills a worker at 95% of its limit
 _LIBRARY_BYTES = 250e6  # a worker's size before it does any work
+_HEALTH_SECONDS = 2.0
 _STALL_SECONDS = 30.0
 
 
@@ -51,17 +55,40 @@ def require_memory(needed: float, limit: float, threads: int, what: str) -> None
         )
 
 
-def _worker_size(client: Any) -> tuple[float, int]:
-    """Memory limit and threads of the tightest worker."""
-    whole = psutil.virtual_memory().total
-    workers = client.scheduler_info(n_workers=-1)["workers"].values() if client else []
-    sizes = [(worker["memory_limit"] or whole, worker["nthreads"]) for worker in workers]
-    return min(sizes, key=lambda size: usable_memory(*size), default=(whole, 1))
+def _machine_memory() -> int:
+    return psutil.virtual_memory().total
+
+
+def _worker_size(client: Any) -> tuple[float, int] | None:
+    """Memory limit and threads of the tightest worker, or of those that are still queued, if that is known."""
+    workers = client.scheduler_info(n_workers=-1)["workers"]
+    limits = {address: worker["memory_limit"] for address, worker in workers.items()}
+    if unlimited := [address for address in limits if not limits[address]]:
+        with suppress(OSError, KeyError):  # one has just left
+            limits |= client.run(_machine_memory, workers=unlimited, on_error="ignore")
+    if sizes := [(limit, workers[address]["nthreads"]) for address, limit in limits.items() if limit]:
+        return min(sizes, key=lambda size: usable_memory(*size))
+    script = client.cluster.job_script() if hasattr(client.cluster, "job_script") else ""
+    memory, threads = (re.findall(rf"--{flag}[ =](\d\S*)", script) for flag in ("memory-limit", "nthreads"))
+    return (
+        (parse_bytes(memory[-1]), int(threads[-1]))
+        if memory and threads and parse_bytes(memory[-1])
+        else None
+    )
 
 
 def task_memory() -> float:
-    """The bytes that one task may use here."""
-    return usable_memory(*_worker_size(active_client()))
+    """The bytes that one task may use where it will run. If only a worker can tell, this waits for one."""
+    if (client := active_client()) is None:
+        return usable_memory(_machine_memory())
+    while (size := _worker_size(client)) is None:
+        # An adaptive cluster starts no worker until there is work.
+        workers = Workers(client, None)
+        probe = workers.submit(Call(Task(int), None), [])
+        next_finished(workers, 1)
+        if isinstance(error := workers.outcome(probe, fetch=True), Exception):
+            raise error
+    return usable_memory(*size)
 
 
 class Executor(Protocol):
@@ -73,6 +100,13 @@ class Executor(Protocol):
     def outcome(self, future: Any, fetch: bool) -> Any: ...
     def attend(self, n_running: int) -> None: ...
     def close(self, running: list[Any]) -> None: ...
+
+
+def next_finished(executor: Executor, n_running: int) -> Any:
+    while True:
+        executor.attend(n_running)
+        with suppress(queue.Empty):
+            return executor.finished.get(timeout=_HEALTH_SECONDS)
 
 
 @cache
@@ -93,7 +127,7 @@ class Threads:
         self._original = self._blas and self._blas.limit(limits=CPU_COUNT // self.slots)
 
     def require(self, memory: float, what: str) -> None:
-        if memory > (total := psutil.virtual_memory().total):
+        if memory > (total := _machine_memory()):
             raise InputError(
                 f"{what} needs {format_bytes(int(memory))}; this machine has {format_bytes(total)}."
             )
@@ -133,7 +167,7 @@ class Workers:
         self._client = client
         self._stalled_since: float | None = None
         self.finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self.slots, self._next_check, self._size = 2, 0.0, _worker_size(None)
+        self.slots, self._next_check, self._size = 2, 0.0, (math.inf, 1)
         self.attend(0)
         self._check_workers(folder)
 
@@ -193,7 +227,7 @@ class Workers:
         if self._client.status != "running":
             raise WorkError("The connection to the Dask scheduler was lost. Run again to resume.")
         workers = self._client.scheduler_info(n_workers=-1)["workers"]
-        self._size = _worker_size(self._client) if workers else self._size
+        self._size = _worker_size(self._client) or self._size
         self.slots = 2 * max(1, sum(worker["nthreads"] for worker in workers.values()))
         if any(worker["status"] != "paused" for worker in workers.values()):
             self._stalled_since = None

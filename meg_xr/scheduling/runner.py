@@ -1,22 +1,20 @@
 """Find the units that are missing, and run them in order with a bounded amount of work in flight."""
 
 import logging
-import queue
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Protocol
 
 from meg_xr.errors import InputError, WorkError
-from meg_xr.scheduling.executors import Executor, Threads, Workers, active_client
+from meg_xr.scheduling.executors import Executor, Threads, Workers, active_client, next_finished
 from meg_xr.scheduling.journal import explain
 from meg_xr.scheduling.tasks import Call, Task, Unit, in_order
 from meg_xr.store import Folder, Location, Stored, open_unit
 
 log = logging.getLogger("meg_xr")
 
-_HEALTH_SECONDS = 2.0
 _LOOKAHEAD = 6  # in slots: how far past a blocked task others may start, which bounds the values held
 
 
@@ -26,16 +24,21 @@ class Observer(Protocol):
 
 
 _observers: ContextVar[tuple[Observer, ...]] = ContextVar("observers", default=())
+_owned = ContextVar("owned", default=False)
 
 
 @contextmanager
-def observe(observer: Observer) -> Iterator[None]:
-    """Tell ``observer`` of every unit planned and finished inside this block."""
-    token = _observers.set((*_observers.get(), observer))
+def observe(observer: Observer, *, owns: bool = False) -> Iterator[None]:
+    """Tell ``observer`` of every unit planned and finished inside this block.
+
+    ``owns`` says that it records which units are in use, so that ``clean`` may remove them once they are not.
+    """
+    observers, owned = _observers.set((*_observers.get(), observer)), _owned.set(owns or _owned.get())
     try:
         yield
     finally:
-        _observers.reset(token)
+        _observers.reset(observers)
+        _owned.reset(owned)
 
 
 def run(
@@ -153,19 +156,12 @@ def _execute(
                 if errors := [value for value in needs if isinstance(value, Exception)]:
                     settle(task, errors[0])
                 else:
-                    running[executor.submit(Call(task, folder), needs)] = task
+                    running[executor.submit(Call(task, folder, _owned.get()), needs)] = task
                 del needs
             if running:
-                future = _next_finished(executor, len(running))
+                future = next_finished(executor, len(running))
                 task = running.pop(future)
                 settle(task, executor.outcome(future, fetch=isinstance(task, Unit) or not users[task]))
                 del future
     finally:
         executor.close(list(running))
-
-
-def _next_finished(executor: Executor, n_running: int) -> Any:
-    while True:
-        executor.attend(n_running)
-        with suppress(queue.Empty):
-            return executor.finished.get(timeout=_HEALTH_SECONDS)

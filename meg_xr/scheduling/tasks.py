@@ -91,14 +91,15 @@ class _Slot:
 class Call:
     """What travels to a worker: one task, cut loose from the graph, with its needs as arguments."""
 
-    def __init__(self, task: Task, folder: Folder | None) -> None:
+    def __init__(self, task: Task, folder: Folder | None, owned: bool = False) -> None:
         slots = {need: _Slot(position) for position, need in enumerate(task.needs)}
         self.function = task.function
         self.args = _replace(task.args, Task, slots.__getitem__)
         self.name = task.kind if isinstance(task, Unit) else getattr(task.function, "__name__", "task")
         self.unit = None
         if isinstance(task, Unit) and folder is not None:
-            self.unit = (folder, task.kind, task.key, {"label": task.label, "inputs": task.inputs})
+            about = {"label": task.label, "inputs": task.inputs, "owned": owned}
+            self.unit = (folder, task.kind, task.key, about)
 
     def __call__(self, *needs: Any) -> Any:
         # An overlapping run, or a twin under another label, may have finished it since it was planned.

@@ -4,11 +4,13 @@ import json
 import os
 import posixpath
 import re
+import shutil
 import uuid
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -24,6 +26,7 @@ Location = str | os.PathLike[str]
 FORMAT = 1
 OWN_PREFIX = ".meg_xr-"  # the marker, and files that are still being written
 _MARKER = f"{OWN_PREFIX}store.json"
+_COLONS = "\0"
 _LIBRARIES = "numpy scipy xarray zarr dask mne mne-bids torch transformers spacy gensim wordfreq"
 
 
@@ -37,8 +40,8 @@ def library_versions() -> dict[str, str]:
     return versions
 
 
-def _checksum(text: str) -> str:
-    return xxhash.xxh3_64_hexdigest(text.encode())
+def checksum(content: str | bytes) -> str:
+    return xxhash.xxh3_64_hexdigest(content.encode() if isinstance(content, str) else content)
 
 
 def _note(name: str) -> str:
@@ -53,15 +56,36 @@ def is_scratch(name: str) -> bool:
     return re.fullmatch(rf"{re.escape(OWN_PREFIX)}[0-9a-f]{{32}}", name) is not None
 
 
+@contextmanager
+def atomic_file(path: Path) -> Iterator[Path]:
+    """A scratch file that takes the name ``path`` when the block ends well, and is removed otherwise."""
+    scratch = path.with_name(scratch_name())
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        yield scratch
+        os.replace(scratch, path)  # noqa: PTH105
+    except BaseException:
+        scratch.unlink(missing_ok=True)
+        raise
+
+
 class Folder:
     """Whole-file reads and atomic writes below one location. Names are relative, with slashes."""
 
     def __init__(self, location: Location) -> None:
-        try:
-            # Other processes write here too, so a remembered listing would be stale.
-            self.fs, self.root = url_to_fs(os.fspath(location), use_listings_cache=False)
-        except (ImportError, ValueError) as error:
-            raise InputError(f"Cannot use {location} as a folder: {error}") from error
+        # fsspec takes any "::" for a link in a chain of URLs, as in "simplecache::s3://bucket".
+        protocols, is_url, path = os.fspath(location).rpartition("://")
+        if is_url:
+            try:
+                # Other processes write here too, so a remembered listing would be stale.
+                self.fs, root = url_to_fs(
+                    f"{protocols}://{path.replace('::', _COLONS)}", use_listings_cache=False
+                )
+            except (ImportError, ValueError) as error:
+                raise InputError(f"Cannot use {location} as a folder: {error}") from error
+            self.root: str = root.replace(_COLONS, "::")
+        else:
+            self.fs, self.root = LocalFileSystem(), Path(path).expanduser().absolute().as_posix()
         self.is_local = isinstance(self.fs, LocalFileSystem)
         self.location: str = self.root if self.is_local else os.fspath(location).rstrip("/")
 
@@ -124,6 +148,11 @@ class Folder:
             return []
         return sorted(filter(None, map(posixpath.basename, paths)))
 
+    def files(self, name: str = "") -> list[str]:
+        """Every file at or below ``name``."""
+        paths = self.fs.find(self.path(name).rstrip("/"))
+        return [posixpath.relpath(path, self.root) for path in paths if not path.endswith("/")]
+
     def read(self, name: str) -> bytes | None:
         try:
             with self.fs.open(self.path(name), "rb") as file:
@@ -133,44 +162,68 @@ class Folder:
 
     def write(self, name: str, content: bytes | memoryview) -> None:
         """Readers see the old file or the new one, never a part."""
-        path = self.path(name)
         if not self.is_local:
-            self.fs.pipe_file(path, bytes(content))
+            self.fs.pipe_file(self.path(name), bytes(content))
             return
-        scratch = posixpath.join(posixpath.dirname(name), scratch_name())
-        self.fs.makedirs(posixpath.dirname(path), exist_ok=True)
-        try:
-            self.fs.pipe_file(self.path(scratch), content)
-            os.replace(self.path(scratch), path)  # noqa: PTH105
-        except OSError:
-            self.remove(scratch)
-            raise
+        with atomic_file(Path(self.path(name))) as scratch:
+            scratch.write_bytes(content)
 
-    def remove(self, name: str) -> None:
+    def take(self, staging: "Folder", source: str, name: str) -> None:
+        """Move a file here from a local folder."""
+        if not self.is_local:
+            self.write(name, Path(staging.path(source)).read_bytes())
+            return
+        Path(self.path(name)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(staging.path(source), self.path(name))
+
+    def remove(self, name: str, *, prune: bool = False) -> None:
+        """Remove a file or a tree, and with ``prune`` the folders that this leaves empty."""
+        if not self.is_local:
+            for file in self.files(name):  # fsspec's rm would expand any "*" or "[" in the location
+                with suppress(FileNotFoundError):
+                    self.fs.rm_file(self.path(file))
+            return
         with suppress(FileNotFoundError):
             self.fs.rm(self.path(name), recursive=True)
+        with suppress(OSError):
+            for parent in Path(name).parents[:-1] if prune else ():
+                with suppress(FileNotFoundError):
+                    Path(self.root, parent).rmdir()
 
     def write_record(self, name: str, record: Any) -> None:
         """Write JSON together with its checksum."""
         body = json.dumps(record)
-        self.write(name, f'{{"checksum": "{_checksum(body)}", "record": {body}}}'.encode())
+        self.write(name, f'{{"checksum": "{checksum(body)}", "record": {body}}}'.encode())
 
     def read_record(self, name: str) -> Any:
         """What ``write_record`` wrote, or None if the file is absent or damaged."""
         with suppress(ValueError, KeyError, TypeError):
             saved = json.loads(self.read(name) or b"")
-            if _checksum(json.dumps(saved["record"])) == saved["checksum"]:
+            if checksum(json.dumps(saved["record"])) == saved["checksum"]:
                 return saved["record"]
         return None
+
+    def require_own(self, names: Iterable[str]) -> None:
+        """Refuse outputs that the user put there, or changed after ``export`` wrote them."""
+        for name in filter(self.exists, names):
+            known = self.read_record(_note(name))
+            if not self.exists(_note(name)) or (known and checksum(self.read(name) or b"") not in known):
+                how = " as it is now" if known else ""
+                raise InputError(f"{self.url(name)} was not written by meg_xr{how}. Move it, and run again.")
 
     def reserve(self, names: Iterable[str]) -> None:
         """Note that these top-level outputs are ours, refusing any that the user put there first."""
         for name in names:
-            note = _note(name)
-            if self.exists(name) and not self.exists(note):
-                raise InputError(f"{self.url(name)} was not written by meg_xr. Move it, and run again.")
-            if not self.exists(note):
-                self.write(note, name.encode())
+            self.require_own([name])
+            if not self.exists(_note(name)):
+                self.write(_note(name), name.encode())
+
+    def export(self, name: str, content: bytes) -> None:
+        """Write a file for the user, noting its checksum, so that their edit of it is never overwritten."""
+        self.require_own([name])
+        if (before := self.read(name)) != content or not self.read_record(_note(name)):
+            self.write_record(_note(name), [checksum(content), checksum(before or content)])
+            self.write(name, content)
 
     def release(self, name: str) -> None:
         """Remove a reserved output."""

@@ -68,7 +68,7 @@ class Stored:
         if not all(layout["shape"]):
             return da.from_array(self.read(name))
         key = _LAZY_PREFIX + digest(name, self.manifest["files"])
-        graph = {(key, *index): (_ChunkReader(self, name, index, region),) for index, region in _grid(layout)}
+        graph = {(key, *index): (ChunkReader(self, name, index, region),) for index, region in _grid(layout)}
         chunks = da.core.normalize_chunks(tuple(layout["chunks"]), tuple(layout["shape"]))
         return da.Array(graph, key, chunks, dtype=np.dtype(layout["dtype"]))
 
@@ -79,7 +79,7 @@ class Stored:
 
     def _chunk(self, name: str, index: tuple[int, ...], region: tuple[slice, ...]) -> np.ndarray:
         # Chunks are uncompressed, so the bytes just checked are the array. zarr would read a lost one as zeros.
-        file = ".".join([f"{name}/c", *map(str, index)])
+        file = _chunk_file(name, index)
         if (content := self._file(file)) is None:
             raise WorkError(
                 f"{self.folder.url(self.manifest['group'])}/{file} ({self.manifest['label']}) is missing or "
@@ -91,17 +91,31 @@ class Stored:
 
 
 @dataclass
-class _ChunkReader:
+class ChunkReader:
     unit: Stored
     name: str
     index: tuple[int, ...]
     region: tuple[slice, ...]
+
+    @property
+    def content(self) -> list[Any]:
+        """All that fixes the values read."""
+        manifest = self.unit.manifest
+        return [
+            manifest["files"][_chunk_file(self.name, self.index)],
+            manifest["arrays"][self.name],
+            self.index,
+        ]
 
     def __call__(self) -> np.ndarray:
         return self.unit._chunk(self.name, self.index, self.region)
 
 
 Result = Output | Stored
+
+
+def _chunk_file(name: str, index: tuple[int, ...]) -> str:
+    return ".".join([f"{name}/c", *map(str, index)])
 
 
 def _grid(layout: dict[str, Any]) -> Iterator[tuple[tuple[int, ...], tuple[slice, ...]]]:
@@ -112,13 +126,6 @@ def _grid(layout: dict[str, Any]) -> Iterator[tuple[tuple[int, ...], tuple[slice
     ]
     for parts in itertools.product(*axes):
         yield tuple(index for index, _ in parts), tuple(region for _, region in parts)
-
-
-def from_units(array: Any) -> bool:
-    """Whether a Dask array derives from stored units alone, so that its name fixes its content."""
-    if not hasattr(array, "dask"):
-        return False
-    return all(needs or name.startswith(_LAZY_PREFIX) for name, needs in array.dask.dependencies.items())
 
 
 def write_unit(folder: Folder, kind: str, key: str, output: Output, about: dict[str, Any]) -> Stored:
@@ -164,15 +171,21 @@ def open_unit(folder: Folder, kind: str, key: str) -> Stored | None:
     return None if manifest is None else Stored(folder, manifest)
 
 
-def remove_unused(folder: Folder, used: Collection[str], *, dry_run: bool = False) -> tuple[int, int]:
-    """Remove the units whose keys are not in ``used``, and abandoned attempts. Returns (units, bytes)."""
+def remove_unused(
+    folder: Folder, used: Collection[str], *, dry_run: bool = False, keep_unowned: bool = False
+) -> tuple[int, int]:
+    """Remove the units whose keys are not in ``used``, and abandoned attempts. Returns (units, bytes).
+
+    ``keep_unowned`` spares the units that were not computed for a study.
+    """
     removed, paths = set(), [name for name in folder.names() if is_scratch(name)]
     for kind in folder.names("units"):
         # Manifests go first, so that an interrupted removal leaves no unit that claims to be done.
         for name in sorted(folder.names(f"units/{kind}"), key=lambda name: not name.endswith(".json")):
             path, match = f"units/{kind}/{name}", _UNIT_FILE.fullmatch(name)
-            if match and match[1] in used:
-                current = open_unit(folder, kind, match[1])
+            current = open_unit(folder, kind, match[1]) if match else None
+            is_spared = keep_unowned and current is not None and not current.manifest.get("owned", True)
+            if match and (match[1] in used or is_spared):
                 is_waste = match[2] != "json" and (current is None or current.manifest["group"] != path)
             else:
                 is_waste = bool(match) or is_scratch(name)

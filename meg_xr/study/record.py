@@ -2,19 +2,15 @@
 
 import io
 import logging
-import os
-import socket
 import time
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-import psutil
-
 from meg_xr.errors import InputError
-from meg_xr.scheduling import Unit, observe
-from meg_xr.store import Folder
+from meg_xr.scheduling import Unit
+from meg_xr.store import Folder, has_ended, this_process
 
 log = logging.getLogger("meg_xr")
 
@@ -26,8 +22,12 @@ class RunRecord:
         self.folder = folder
         self._name = f"runs/{time.time_ns()}-{uuid.uuid4().hex[:8]}.json"
         self._log = io.StringIO()
-        process = {"host": socket.gethostname(), "pid": os.getpid(), "born": psutil.Process().create_time()}
-        self.data: dict[str, Any] = process | {"study": science, "state": "running", "started": time.time()}
+        self._is_begun = False  # until then the folder may not be ours to write in
+        self.data: dict[str, Any] = this_process() | {
+            "study": science,
+            "state": "running",
+            "started": time.time(),
+        }
         self.data |= {
             "units": {},
             "failed": {},
@@ -53,6 +53,8 @@ class RunRecord:
                 self.save()
 
     def save(self) -> None:
+        if not self._is_begun:
+            return
         self.folder.write_record(self._name, self.data)
         self.folder.write("run.log", self._log.getvalue().encode())
 
@@ -70,9 +72,9 @@ class RunRecord:
         log.addHandler(handler)
         log.setLevel(logging.DEBUG)
         try:
+            self._is_begun = True
             self.save()
-            with observe(self):
-                yield
+            yield
             self.data["state"] = "finished"
         except BaseException as error:
             self.data |= {
@@ -90,22 +92,12 @@ class RunRecord:
                         self.folder.remove(name)
 
 
-def _was_killed(record: dict[str, Any]) -> bool:
-    """Only a run on this machine can be known to be gone."""
-    if record["state"] != "running" or record["host"] != socket.gethostname():
-        return False
-    with suppress(psutil.Error):
-        process = psutil.Process(record["pid"])
-        return abs(process.create_time() - record["born"]) > 2 or process.status() == psutil.STATUS_ZOMBIE
-    return True
-
-
 def read_records(folder: Folder) -> dict[str, dict[str, Any]]:
     """The readable records, oldest first."""
     names = [f"runs/{name}" for name in folder.names("runs") if name.endswith(".json")]
     records = {name: record for name in names if (record := folder.read_record(name))}
     return {
-        name: record | {"state": "killed"} if _was_killed(record) else record
+        name: record | {"state": "killed"} if record["state"] == "running" and has_ended(record) else record
         for name, record in records.items()
     }
 

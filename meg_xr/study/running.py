@@ -9,15 +9,15 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from meg_xr.errors import AnalysisWarning, InputError, WorkError
-from meg_xr.scheduling import active_client
-from meg_xr.store import Folder
+from meg_xr.scheduling import active_client, observe
+from meg_xr.store import Folder, locked
 from meg_xr.study.analysis import analyse
 from meg_xr.study.building import build_features
 from meg_xr.study.checking import Outlook, check_study
 from meg_xr.study.compute import connect
 from meg_xr.study.loading import load_study
 from meg_xr.study.options import Study
-from meg_xr.study.publishing import REPORT, RESULTS, write_report, write_results
+from meg_xr.study.publishing import reserve_outputs, write_report, write_results
 from meg_xr.study.record import RunRecord
 from meg_xr.study.sources import Source, open_source
 
@@ -84,12 +84,13 @@ def run_study(study: Study | str | os.PathLike[str]) -> dict[str, Any]:
     study = study if isinstance(study, Study) else load_study(study)
     bad, notes = BadSubjects(), dict[str, None]()
     source = open_source(study, bad.add, write=True)
-    with _noting(notes), bad.blamed():
+    record = RunRecord(Folder(study.out), study.science)
+    # Checking already converts -epo.fif files, and those units are the run's too.
+    with _noting(notes), bad.blamed(), observe(record, owns=True):
         outlook = check_study(study, source)
         for subject, error in bad.items():
             log.warning("Leaving out subject %s: %s", subject, error)
-        record = RunRecord(Folder.claim(study.out), study.science)
-        record.folder.reserve([RESULTS, REPORT])
+        reserve_outputs(Folder.claim(study.out))
         record.data["expected"] = outlook.units
         with record.watching():
             _carry_out(study, source, outlook, record, bad, notes)
@@ -122,7 +123,8 @@ def _carry_out(
     results.attrs["notes"] = json.dumps(list(notes))
     if "alignment" in words.attrs:
         results.attrs["alignment"] = json.dumps(words.attrs["alignment"])
-    with record.stage("results"):
-        write_results(results, groups, record.folder)
-    with record.stage("report"):
-        write_report(results, record.folder)
+    with locked(record.folder):  # or another run's results could come between these two
+        with record.stage("results"):
+            write_results(results, groups, record.folder)
+        with record.stage("report"):
+            write_report(results, record.folder)

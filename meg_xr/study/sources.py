@@ -16,6 +16,7 @@ from meg_xr.errors import InputError
 from meg_xr.io.bids import select
 from meg_xr.io.words import filter_words
 from meg_xr.schema import coords_on
+from meg_xr.store import open_local_dataset
 from meg_xr.study.options import Study
 
 _READING = {"text", "onset", "story", "tier", "unit", "decimal", "where"}
@@ -155,7 +156,9 @@ class _Zarr(_Epoched):
         if unused := self.study.data.model_fields_set & (_SENSORS | {"tasks"}):
             raise InputError(f"data.{min(unused)} does not apply to the zarr store {self.path}.")
         try:
-            epochs = xr.open_zarr(self.path)["epochs"]
+            epochs = open_local_dataset(self.path)["epochs"]
+        except InputError:
+            raise
         except (OSError, KeyError, ValueError) as error:
             raise InputError(
                 f"{self.path} is not a zarr store with a variable 'epochs' ({error})."

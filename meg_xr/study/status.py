@@ -92,10 +92,13 @@ def open_partial(out: Location) -> xr.Dataset:
     return results.assign_attrs(partial=f"PARTIAL: {fitted.mean():.0%} fitted, {tested.mean():.0%} tested")
 
 
-def clean(out: Location, science: str | None, *, dry_run: bool = False) -> tuple[int, int]:
+def clean(
+    out: Location, science: str | None, *, dry_run: bool = False, everything: bool = False
+) -> tuple[int, int]:
     """Remove the units that the latest run did not use. Returns how many, and their bytes.
 
     ``science`` is the study's digest: if the study has changed since, nobody knows yet what it uses.
+    Units that calls from Python stored are no study's to remove, and stay unless ``everything`` is set.
     """
     folder = Folder.existing(out)
     record = latest_record(folder)
@@ -112,4 +115,5 @@ def clean(out: Location, science: str | None, *, dry_run: bool = False) -> tuple
                 f"Nothing was removed: a run on {other['host']} may still be using {out}. "
                 f"If it has ended, delete {folder.url(name)}."
             )
-    return remove_unused(folder, {unit["key"] for unit in record["units"].values()}, dry_run=dry_run)
+    used = {unit["key"] for unit in record["units"].values()}
+    return remove_unused(folder, used, dry_run=dry_run, keep_unowned=not everything)

@@ -2,13 +2,11 @@
 
 import logging
 import os
-import shutil
 import signal
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import dask
@@ -17,13 +15,12 @@ from dask.system import CPU_COUNT
 
 from meg_xr.errors import InputError
 
-JOB_QUEUES = {"slurm": "SLURMCluster", "pbs": "PBSCluster", "sge": "SGECluster"}
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _BYTES_PER_WORKER = 3e9
-_LOOPBACK = "127.0.0.1:0"
+LOOPBACK = "127.0.0.1:0"
 
 
-def _worker_config(cores: int) -> dict[str, Any]:
+def worker_config(cores: int) -> dict[str, Any]:
     # Dask's own malloc setting hands every freed array back to the system, so each new one faults its pages in.
     environment = {"MALLOC_TRIM_THRESHOLD_": 256_000_000, "MALLOC_MMAP_THRESHOLD_": 32_000_000}
     # A paused worker waits for ever. Without pausing it is killed at its limit, which we can report.
@@ -53,11 +50,11 @@ def _prepare_worker(cores: int) -> None:
 
 
 @contextmanager
-def _client_of(make_cluster: Any, cores: int) -> Iterator[Any]:
+def client_of(make_cluster: Any, cores: int) -> Iterator[Any]:
     from distributed import Client
 
     with ExitStack() as stack:
-        stack.enter_context(dask.config.set(dask.config.merge(dask.config.config, _worker_config(cores))))
+        stack.enter_context(dask.config.set(dask.config.merge(dask.config.config, worker_config(cores))))
         client = stack.enter_context(Client(stack.enter_context(make_cluster())))
         client.register_worker_callbacks(partial(_prepare_worker, cores))
         yield client
@@ -80,49 +77,13 @@ def local_cluster(
             threads_per_worker=1,
             memory_limit=int(memory),
             host="127.0.0.1",
-            dashboard_address=_LOOPBACK,
+            dashboard_address=LOOPBACK,
             worker_dashboard_address=None,
             scheduler_kwargs={"dashboard": False},
             silence_logs=logging.CRITICAL,
         )
 
-    return _client_of(start, cores)
-
-
-def job_queue(kind: str, *, workers: int, cores: int, memory: float, options: Mapping[str, Any]) -> Any:
-    """A context in which work runs as SLURM, PBS or SGE jobs, over TLS. ``options`` go to dask-jobqueue."""
-    import dask_jobqueue
-
-    def start() -> Any:
-        # The jobs read their keys from here, so it must be on a file system that they share.
-        keys = Path(options.get("shared_temp_directory") or Path.home() / ".cache" / "meg_xr")
-        keys.mkdir(parents=True, exist_ok=True, mode=0o700)
-        settings = {"security": True, "shared_temp_directory": str(keys), "job_name": "meg-xr", **options}
-        settings["scheduler_options"] = {
-            "dashboard_address": _LOOPBACK,
-            **options.get("scheduler_options", {}),
-        }
-        config = dask.config.serialize(_worker_config(cores))
-        inherited = f"export DASK_INTERNAL_INHERIT_CONFIG={config}"
-        settings["job_script_prologue"] = [inherited, *options.get("job_script_prologue", [])]
-        # One task at a time gets the whole job's cores and memory.
-        closed = ["--nthreads", "1", "--no-dashboard", "--dashboard-address", _LOOPBACK]
-        settings["worker_extra_args"] = [*closed, *options.get("worker_extra_args", [])]
-        try:
-            cluster = getattr(dask_jobqueue, JOB_QUEUES[kind])(
-                cores=cores, processes=1, memory=int(memory), **settings
-            )
-        except (TypeError, ValueError) as error:
-            raise InputError(f"dask-jobqueue refuses compute.jobs: {error}") from error
-        if not shutil.which(cluster.job_cls.submit_command.split()[0]):
-            cluster.close()
-            raise InputError(
-                f"This machine has no {cluster.job_cls.submit_command}. Run on the cluster's login node."
-            )
-        cluster.scale(workers)
-        return cluster
-
-    return _client_of(start, cores)
+    return client_of(start, cores)
 
 
 @contextmanager

@@ -3,10 +3,10 @@
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from meg_xr.scheduling import clusters
+from meg_xr.scheduling import clusters, queues
 from meg_xr.study.options import Compute
 
-_JOBS, _JOB_BYTES = 4, 4e9
+_JOBS = 4
 
 
 def worker_size(compute: Compute) -> tuple[int, int, float] | None:
@@ -15,7 +15,8 @@ def worker_size(compute: Compute) -> tuple[int, int, float] | None:
         return None
     if compute.cluster == "local":
         return clusters.local_size(compute.workers, compute.cores, compute.memory)
-    return compute.workers or _JOBS, compute.cores or 1, compute.memory or _JOB_BYTES
+    cores, memory = queues.job_worker_size(compute.cluster, compute.cores, compute.memory, compute.jobs)
+    return compute.workers or _JOBS, cores, memory
 
 
 def connect(compute: Compute) -> AbstractContextManager[Any]:
@@ -28,6 +29,6 @@ def connect(compute: Compute) -> AbstractContextManager[Any]:
     workers, cores, memory = size
     if compute.cluster == "local":
         return clusters.local_cluster(workers=workers, cores=cores, memory=memory)
-    return clusters.job_queue(
+    return queues.job_queue(
         compute.cluster, workers=workers, cores=cores, memory=memory, options=compute.jobs
     )

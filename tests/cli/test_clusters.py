@@ -65,6 +65,7 @@ def test_generated_slurm_job_runs_over_tls(campaign, tmp_path):
     programs = {
         "sbatch": f'cp "$1" {tmp_path}/job.sh\nbash {tmp_path}/job.sh >/dev/null 2>&1 &\necho $!',
         "scancel": 'kill "$1"',
+        "squeue": "echo RUNNING",
     }
     for name, body in programs.items():
         (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")

@@ -41,7 +41,10 @@ def lazy_digest(array: Any) -> str | None:
     """A name that fixes the content of a selection from stored units, or None for any other array."""
     if not dask.is_dask_collection(array):
         return None
-    from dask._task_spec import Alias, DataNode, Task, TaskRef, convert_legacy_graph
+    try:
+        from dask._task_spec import Alias, DataNode, Task, TaskRef, convert_legacy_graph
+    except ImportError:  # Dask has no public way to read its older form of task
+        return None
 
     keys = list(dask.core.flatten(array.__dask_keys__()))
     graph = convert_legacy_graph(dict(array.dask.cull(set(keys))))

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Run a small study on a real one-node SLURM, inside a network namespace, and compare it with a run in one process.
+# Then run a longer one in jobs that expire after a minute, and one that the queue refuses.
 # Needs root, and Debian's slurm-wlm, munge and iproute2. From the checkout: benchmarks/slurm.sh
 set -euo pipefail
 if [ "${1:-}" != inside ]; then
@@ -49,23 +50,54 @@ for _ in $(seq 30); do
 done
 [ "$(sinfo --noheader --format %t)" = idle ] || { tail "$dir"/slurm*.log; exit 1; }
 
-PATH=$PWD/.venv/bin:$PATH timeout 300 python - "$dir" <<'END'
+PATH=$PWD/.venv/bin:$PATH timeout 1200 python - "$dir" <<'END'
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import xarray as xr
+import yaml
 
+import meg_xr as mx
 from benchmarks.faults import Campaign, same
+from meg_xr.study.loading import load_study
 
 folder = Path(sys.argv[1]) / "study"
 campaign = Campaign(folder)
-with campaign.study.open("a") as file:
-    file.write(f"  jobs: {{interface: lo, log_directory: {folder}/logs, shared_temp_directory: {folder}/keys}}\n")
-batch = ["sbatch", "--wait", "--output", folder / "driver.log", "pipelines/slurm.sbatch"]
-job = subprocess.run([*batch, campaign.study, "--out", folder / "slurm", "--cluster", "slurm", "--workers", "2"])
-print((folder / "driver.log").read_text())
-job.check_returncode()
-same(xr.open_zarr(folder / "slurm" / "results.zarr").load(), campaign.expected)
-print(f"A driver job and {len(list(folder.glob('logs/*.err')))} worker jobs gave the single-process result.")
+
+
+def submit(name, draws=2600, **jobs):
+    """The driver's exit code and output, and the study file."""
+    settings = yaml.safe_load(campaign.study.read_text()) | {"out": name}
+    settings["test"]["n_permutations"] = draws
+    jobs |= {"interface": "lo", "log_directory": f"{folder}/{name}-logs", "shared_temp_directory": f"{folder}/keys"}
+    settings["compute"] = {"cluster": "slurm", "workers": 2, "jobs": jobs}
+    (study := folder / f"{name}.yaml").write_text(yaml.safe_dump(settings, sort_keys=False))
+    job = subprocess.run(["sbatch", "--wait", "--output", folder / f"{name}.log", "pipelines/slurm.sbatch", study])
+    print(said := (folder / f"{name}.log").read_text())
+    return job.returncode, said, study
+
+
+def results(name):
+    return xr.open_zarr(folder / name / "results.zarr").load()
+
+
+assert submit("plain")[0] == 0
+same(results("plain"), campaign.expected)
+print(f"A driver job and {len(list(folder.glob('plain-logs/*.err')))} worker jobs gave the single-process result.")
+
+start = time.monotonic()
+code, said, _ = submit("refused", queue="absent")
+assert code == 2 and "invalid partition" in said.lower()
+print(f"A refused job ended the run within {time.monotonic() - start:.0f} s, with sbatch's message.")
+
+# The pause leaves each job little of its minute to work in.
+code, _, study = submit("expiring", 150_000, walltime="00:01:00", job_script_prologue=["sleep 45"])
+logs = [log.read_text() for log in folder.glob("expiring-logs/*.err")]
+expired = sum("DUE TO TIME LIMIT" in log for log in logs)
+assert code == 0 and expired >= 2, f"exit code {code}; {expired} jobs expired"
+mx.run_study(load_study(study, {"out": str(folder / "alone"), "compute.cluster": "threads"}))
+same(results("expiring"), results("alone"))
+print(f"{expired} of {len(logs)} jobs reached their wall time, and the study gave the single-process result.")
 END

@@ -18,8 +18,8 @@ compute:
   workers: 20
   cores: 2
   memory: 6GB
-  jobs:                             # keywords of dask_jobqueue.SLURMCluster
-    walltime: "02:00:00"
+  jobs:                             # keywords of dask_jobqueue.SLURMCluster, over your jobqueue.yaml
+    walltime: "02:00:00"            # a job that reaches it is replaced
     # queue: normal
     # account: your-account
     # interface: ib0

@@ -4,13 +4,13 @@ import json
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
-from urllib.parse import quote
 
 import xarray as xr
 
 import meg_xr as mx
 from meg_xr.schema import VARIABLES
 from meg_xr.study.options import Study
+from meg_xr.study.publishing import group_name
 from meg_xr.study.spaces import Joint
 
 Stage = Callable[[str], AbstractContextManager[None]]
@@ -73,7 +73,7 @@ def analyse(
         for kind in space.save or []:
             with stage(kind):
                 array = getattr(mx, kind)(epochs, spaces[name], components=space.components, **common)
-                groups[f"{kind}/{quote(name, safe=' ').replace('.', '%2E')}"] = array.to_dataset()
+                groups[f"{kind}/{group_name(name, fitted)}"] = array.to_dataset()
     return mx.merge_results(*parts).assign_attrs(name=study.name, study=json.dumps(_portable(study))), groups
 
 

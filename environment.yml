@@ -10,7 +10,6 @@ dependencies:
   - dask-core>=2025.1
   - dask-jobqueue>=0.9
   - distributed>=2025.1
-  - filelock
   - fsspec
   - gensim>=4.4
   - h5netcdf

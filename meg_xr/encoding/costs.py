@@ -55,6 +55,13 @@ class Shape:
         # Half, because a worker also holds values that wait for other tasks.
         return max(_FEWEST_TARGETS, int(room / 2 / self.per_target))
 
+    def lagged(self, columns: int, others: int, lags: int, itemsize: int = 4) -> float:
+        """The smallest memory for deconvolving ``columns`` beside ``others``, and then one chunk of sensors."""
+        unknowns, samples = (columns + others) * lags, self.words * lags / 3
+        rows = itemsize * columns * min(self.times, lags) * unknowns
+        solving = itemsize * (unknowns**2 + 2.5 * samples * (columns + others))
+        return rows + max(solving + 8 * self.words * self.features, 2 * self.reading)
+
     def null(self, sensors: int, pairs: int, subjects: int) -> float:
         """The smallest memory for a sign-flip null, which holds Q for all targets, and the group's sum."""
         products = 4 * sensors * self.times * pairs * (1 if subjects == 1 else 3)

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from meg_xr.encoding import unlisted
+from meg_xr.encoding.costs import Shape
 from meg_xr.encoding.models import Model, Rows
 from meg_xr.encoding.overlap import Layout, Overlap
 from meg_xr.kernels.decompose import RANK_TOLERANCE, leading_eigen, standardise
-from meg_xr.schema import SENSOR_CHUNK
 from meg_xr.store import digest
 
 MAX_UNKNOWNS = 12_000  # columns x lags, whose matrix takes 0.6 GB
@@ -22,9 +22,14 @@ _LEAST_COLUMNS = 4
 Allotment = dict[str, tuple[np.ndarray, int]]  # each member's columns, and the components kept of them
 
 
+def usual_width(columns: int) -> int:
+    """How many columns a space brings to a lagged model that has room."""
+    return columns if columns <= _WHOLE else _COMPONENTS
+
+
 def allot(members: dict[str, np.ndarray], room: float) -> Allotment:
     """Keep narrow members whole, and reduce the widest first until all fit. The last may get nothing."""
-    wanted = np.array([len(own) if len(own) <= _WHOLE else _COMPONENTS for own in members.values()], int)
+    wanted = np.array([usual_width(len(own)) for own in members.values()], int)
     most = max((cap for cap in range(_WHOLE + 1) if np.minimum(wanted, cap).sum() <= room), default=0)
     kept = np.minimum(wanted, most)
     spare = np.flatnonzero(wanted > most)[: max(0, int(min(room, wanted.sum()) - kept.sum()))]
@@ -115,14 +120,9 @@ class Lagged:
             key=lambda one: sum(n for key in ("columns", "nuisance") for n, _ in one[key].values()),
         )
 
-    def memory(self, itemsize: int) -> float:
-        """The matrix, the rows of its inverse, the predictors' signal, and one chunk of sensors on its way."""
-        columns = width(self.kept) + width(self.nuisance_kept) + self.events["kind"].nunique()
-        n_lags, n_times = self.overlap.lags(self.stride)[0], len(self.overlap.times)
-        rows = width(self.kept) * n_times / self.stride * columns * n_lags
-        samples = len(self.events) * min(n_lags, 0.5 * self.overlap.sfreq / self.stride)
-        solving = itemsize * ((columns * n_lags) ** 2 + rows + 5 * samples * columns)
-        return max(solving, itemsize * rows + 16 * len(self.events) * n_times * SENSOR_CHUNK)
+    def memory(self, shape: Shape, itemsize: int) -> float:
+        others = width(self.nuisance_kept) + self.events["kind"].nunique()
+        return shape.lagged(width(self.kept), others, self.overlap.lags(self.stride)[0], itemsize)
 
     def nuisance_columns(self, rows: Rows | None) -> np.ndarray:
         """(event, component): the nuisance's components that fit, centred, with variance 1 over the epochs."""

@@ -186,7 +186,7 @@ class SignFlipTest:
             memory = shape.null(problem.shape[2], n_pairs, len(problem.subjects))
             if lagged := plans.get(subject.label):
                 inputs["deconvolution"] = digest(lagged.content, _DECONVOLUTION_VERSION)
-                memory = max(memory, 8 * len(blocks) * width + lagged.memory(4))
+                memory = max(memory, lagged.memory(shape, 4))
                 self.deconvolution[model.name] = lagged.describe(self.deconvolution.get(model.name))
             arguments = (rows, unwanted, subject.words, blocks, test, name, model.components, lagged)
             shared = whitened.setdefault(digest(inputs), Task(_whiten, *arguments, memory=memory))

@@ -3,10 +3,9 @@
 import json
 import math
 import os
-import uuid
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +15,7 @@ import xarray as xr
 
 from meg_xr.errors import InputError
 from meg_xr.io.sensors import to_info
+from meg_xr.store import atomic_file
 
 if TYPE_CHECKING:
     import mne
@@ -157,17 +157,13 @@ def _new_file(path: str | os.PathLike[str], overwrite: bool) -> Iterator[Path]:
             raise InputError(f"{path} exists. Choose another path{hint}.")
 
     refuse_to_replace()
-    scratch = target.with_name(f".meg_xr-{uuid.uuid4().hex}")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        scratch.touch()
-    except OSError as error:
-        raise InputError(
-            f"Cannot write to {target.parent}: {error.strerror}. Choose another folder."
-        ) from None
-    try:
+    with ExitStack() as stack:
+        try:
+            scratch = stack.enter_context(atomic_file(target))
+            scratch.touch()
+        except OSError as error:
+            raise InputError(
+                f"Cannot write to {target.parent}: {error.strerror}. Choose another folder."
+            ) from None
         yield scratch
         refuse_to_replace()
-        scratch.replace(target)
-    finally:
-        scratch.unlink(missing_ok=True)

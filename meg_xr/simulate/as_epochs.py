@@ -18,7 +18,7 @@ from meg_xr.simulate.effects import Effect
 from meg_xr.simulate.noise import NOISES, noise_chunks
 from meg_xr.simulate.record import description, truth_json
 from meg_xr.simulate.scene import MISSING, NOISE, NOISE_LEVEL, Scene, check_size, stage
-from meg_xr.store import write_dataset
+from meg_xr.store import open_local_dataset, write_dataset
 from meg_xr.timelines import Timeline, as_attribute
 
 _STORED_DIMS = ("subject", "session", "word", "sensor", "time")
@@ -99,7 +99,7 @@ def epochs(
         array = array.squeeze("session", drop=True)
     if out is not None:
         write_dataset(array.to_dataset(), out)
-        array = xr.open_zarr(out)["epochs"].assign_coords(array.coords)
+        array = open_local_dataset(out)["epochs"].assign_coords(array.coords)
     return array.transpose(*EPOCH_DIMS, ...)
 
 

@@ -166,9 +166,9 @@ class Compute(Options):
     workers: Annotated[int, Field(ge=1, le=10_000)] | None = None
     """Processes or jobs. Default: a process per core, as memory allows; 4 jobs."""
     cores: PositiveInt | None = None
-    """Per worker. Default: this machine's, shared out; 1 per job."""
+    """Per worker. Default: this machine's, shared out; per job, `jobqueue.yaml`'s or 1."""
     memory: Bytes | None = None
-    """Per worker, such as `4GB`. Default: 80% of this machine's, shared out; 4GB per job."""
+    """Per worker, such as `4GB`. Default: 80% of this machine's, shared out; per job, `jobqueue.yaml`'s or 4GB."""
     device: Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$")] = "cpu"
     """`cpu` or `cuda`."""
     jobs: dict[str, Any] = {}

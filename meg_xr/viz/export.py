@@ -12,6 +12,7 @@ import xarray as xr
 
 from meg_xr import __version__
 from meg_xr.errors import InputError
+from meg_xr.store import atomic_file
 from meg_xr.viz import checks, courses, maps, reading, tables, verdicts, waveforms
 from meg_xr.viz.methods import methods, warnings
 from meg_xr.viz.style import SIGNATURE, figure_bytes
@@ -121,7 +122,5 @@ def _write(contents: dict[Path, bytes]) -> None:
         if blocked := [parent for parent in path.parents if parent.is_file()]:
             raise InputError(f"{blocked[0]} is a file, so {path} cannot be written. Choose another place.")
     for path, data in contents.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f".meg_xr-{path.name}")
-        draft.write_bytes(data)
-        draft.replace(path)
+        with atomic_file(path) as draft:
+            draft.write_bytes(data)

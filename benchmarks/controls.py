@@ -27,30 +27,39 @@ def duration_alone() -> None:
     words = real_words()
     own = F.stack({"timing": F.timing(words), "length": F.length(words), "frequency": F.frequency(words)})
     nuisances = {"nothing": None, "the word's own": own}
-    for reach in (1, 2):
-        around = F.neighbours(own, [offset for offset in range(-reach, reach + 1) if offset])
-        nuisances[f"own and {reach} neighbours each side"] = F.stack({"own": own, "around": around})
+    around = F.neighbours(own, [-2, -1, 1, 2])
+    nuisances["own, and two neighbours each side"] = F.stack({"own": own, "around": around})
     rows = []
     for overlap in (False, True):
         effect = Effect(F.timing(words, ["duration"]), strength=0.2)
         epochs = mx.simulate.epochs(words, effect, subjects=4, n_sensors=16, overlap=overlap)
         epochs = at_peak(epochs, epochs)
         for name, nuisance in nuisances.items():
-            tests = mx.permutation_test(epochs, bert(), nuisance=nuisance)
+            tests = [
+                mx.permutation_test(epochs, bert(), nuisance=nuisance, deconvolve=d) for d in (False, "auto")
+            ]
             gain = mx.encode(epochs, bert()).r2 if nuisance is None else unique(epochs, bert(), nuisance)
             gain = gain.mean("subject")
-            significant = int((tests.p_group_fwe <= 0.05).sum())
+            significant = [int((test.p_group_fwe <= 0.05).sum()) for test in tests]
             rows.append(
                 [
                     "yes" if overlap else "no",
                     name,
                     f"{gain.max():.4f}",
                     f"{gain.mean():.5f}",
-                    f"{significant}/81",
+                    *significant,
                 ]
             )
     print_table(
-        ["Overlap", "Nuisance", "BERT's gain in r2: peak", "mean", "Times with p_group_fwe <= 0.05"], rows
+        [
+            "Overlap",
+            "Nuisance",
+            "BERT's gain in r2: peak",
+            "mean",
+            "Times of 81 with p_group_fwe <= 0.05: plain",
+            "deconvolved",
+        ],
+        rows,
     )
 
 

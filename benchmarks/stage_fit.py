@@ -4,7 +4,7 @@ import shutil
 import time
 import warnings
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 from typing import Any
 
@@ -18,7 +18,7 @@ from sklearn.model_selection import LeaveOneGroupOut
 from sklearn.preprocessing import StandardScaler
 
 import meg_xr as mx
-from benchmarks.inputs import SCRATCH, bert, real_words
+from benchmarks.inputs import SCRATCH, as_features, bert, real_words
 from benchmarks.timing import Row, measure
 from meg_xr.encoding.plans import DEFAULT_ALPHAS
 from meg_xr.inference import draws
@@ -29,7 +29,12 @@ DRAWS, LOOP_DRAWS = 5000, 20
 
 @cache
 def full_size() -> xr.DataArray:
-    return mx.simulate.epochs(real_words(), mx.simulate.Effect(bert(), strength=0.1))
+    """Taken as high-passed, as real epochs are, since undoing that costs time."""
+    effect = mx.simulate.Effect(bert(), strength=0.1)
+    made = mx.simulate.epochs(real_words(), effect, evoked_overlap=True)
+    sensors = mx.to_evoked(made.isel(word=0)).info
+    epochs = mx.from_array(made.values, real_words(), times=made.time.values, sensors=sensors, l_freq=0.5)
+    return epochs.assign_attrs(truth=made.attrs["truth"])
 
 
 def matrix(epochs: xr.DataArray) -> np.ndarray:
@@ -176,10 +181,32 @@ def shuffle_loop(y: np.ndarray, predicted: np.ndarray, stories: np.ndarray) -> t
     return (null >= null[0]).mean(axis=0), seconds / LOOP_DRAWS
 
 
+def recommended_nuisance() -> xr.DataArray:
+    """That of pipelines/meg_masc.yaml. Nine random columns stand in for the audio's."""
+    words, features = real_words(), mx.features
+    audio = as_features(words, np.random.default_rng(0).normal(size=(len(words), 9)))
+    own = {kind: getattr(features, kind)(words) for kind in ("timing", "length", "frequency")}
+    return features.stack(
+        own | {"speaker": features.columns(words, ["voice", "speech_rate"]), "audio": audio}
+    )
+
+
 def null_rows() -> list[Row]:
     epochs, features, out = full_size(), bert(), SCRATCH / "nulls"
     shutil.rmtree(out, ignore_errors=True)
-    flip = measure(lambda: mx.permutation_test(epochs, features, n_permutations=DRAWS))
+    mx.permutation_test(epochs[:, :1], features[:, :1])  # loads the libraries
+    tests = {
+        "Sign flip, 5,000 draws, `deconvolve=False`": {"deconvolve": False},
+        "The same, deconvolved (the default)": {},
+        "The same, beyond `meg_masc.yaml`'s nuisance": {"nuisance": recommended_nuisance()},
+    }
+    flips = {
+        name: min(
+            (measure(partial(mx.permutation_test, epochs, features, **options)) for _ in range(3)),
+            key=lambda run: run.seconds,
+        )
+        for name, options in tests.items()
+    }
     arrays = (matrix(epochs), matrix(mx.predictions(epochs, features, out=out)), epochs.story.values)
     loop = measure(lambda: shuffle_loop(*arrays))
     with warnings.catch_warnings(action="ignore", category=mx.AnalysisWarning):
@@ -189,24 +216,26 @@ def null_rows() -> list[Row]:
     )
     equal = np.isclose(few.p.values.ravel(), loop.value[0]).mean()
     planted = {"sensor": mx.simulate.truth(epochs).peak_sensor.item(), "time": 0.3}
-    found = [run.value.p.sel(planted).item() for run in (flip, shuffle)]
+    found = [run.value.p.sel(planted).item() for run in (*flips.values(), shuffle)]
     if equal < 0.995 or max(found) > 0.001:
         raise AssertionError(f"{equal:.2%} of the shuffle's p agree; at the planted effect, p is {found}")
     n_targets, peer, note = arrays[0].shape[1], DRAWS * loop.value[1], f"peer: {LOOP_DRAWS} draws, scaled"
-    flip_gflop = 2e-9 * n_targets * (features.size + 768 * 64 * 32 + DRAWS * 1390)
+    drawing = 2e-9 * n_targets * DRAWS * 1390
+    flip_gflops = [drawing + 2e-9 * n_targets * (features.size + 768 * 64 * 32)]
+    for unknowns in (
+        141 * 36,
+        141 * 55,
+    ):  # the factors, the rows of the inverse, and their product with the sums
+        flip_gflops.append(drawing + 2e-9 * unknowns * (unknowns**2 / 3 + 82 * 32 * (unknowns + 64 * 208)))
     table = sum((count // 10) ** 2 for count in real_words()["story"].value_counts())
     shuffle_gflop = 2e-9 * n_targets * (2 * features.size + 8 * 768**2 + 10 * table + DRAWS * 854 / 2)
     return [
-        Row(
-            *(
-                "Sign flip, 5,000 draws",
-                "NumPy `einsum` loop",
-                flip.seconds,
-                peer,
-                flip.added_mb,
-                loop.added_mb,
-            ),
-            *("another null; both find the planted effect", flip_gflop, note),
+        *(
+            Row(
+                *(name, "NumPy `einsum` loop", flip.seconds, peer, flip.added_mb, loop.added_mb),
+                *("another null; both find the planted effect", gflop, note),
+            )
+            for (name, flip), gflop in zip(flips.items(), flip_gflops, strict=True)
         ),
         Row(
             *(

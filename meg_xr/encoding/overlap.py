@@ -153,14 +153,22 @@ def read_epochs(block: Block, phases: np.ndarray) -> Iterator[tuple[np.ndarray, 
         values = block.data.load(slice(None), slice(None), slice(start, start + SENSOR_CHUNK))
         values = values.reshape(n_words * n_sessions, -1, n_times)
         values = values if in_order else values[block.rows]
-        highest, lowest = (extreme(values, axis=0).astype(float) for extreme in (np.max, np.min))
-        live = (highest > lowest).any(axis=1)
-        scale = np.exp2(np.ceil(np.log2(np.where(live, np.maximum(highest, -lowest).max(axis=1), 1))))
+        # A few epochs show the size of most sensors. Only one that is flat in those is read in full.
+        size = _size_if_varying(values[:: 1 + len(values) // 50])
+        size[size == 0] = _size_if_varying(values[:, size == 0])
+        live = size > 0
+        scale = np.exp2(np.ceil(np.log2(np.where(live, size, 1))))
         values = values[:, :, None] if len(phases) == 1 else values[:, :, phases]
         epochs = np.empty((len(values), phases.shape[1], *values.shape[1:3]), np.float32)
         np.multiply(values.transpose(0, 3, 1, 2), (1 / scale).astype(np.float32)[:, None], out=epochs)
         epochs[:, :, ~live] = 0
         yield epochs.reshape(*epochs.shape[:2], -1), np.where(live, scale, np.nan)
+
+
+def _size_if_varying(values: np.ndarray) -> np.ndarray:
+    """Each sensor's largest magnitude in (row, sensor, time), or 0 if its rows are all the same or NaN."""
+    highest, lowest = (extreme(values, axis=0).astype(float) for extreme in (np.max, np.min))
+    return np.where((highest > lowest).any(axis=1), np.maximum(highest, -lowest).max(axis=1), 0)
 
 
 def _events(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from meg_xr.encoding.costs import Shape
 from meg_xr.encoding.lagged import MAX_UNKNOWNS, Lagged, LaggedPlanner
 from meg_xr.encoding.models import Model, Rows, join
 from meg_xr.encoding.overlap import Deconvolve, Layout, Overlap, check_deconvolve, find_overlaps, read_epochs
@@ -145,13 +146,14 @@ def slopes(
             "nuisance": other and other.content,
             "version": _VERSION,
         }
-        memory = (
-            40.0 * len(subject.words) * max(SENSOR_CHUNK * n_times, unwanted.n_features if unwanted else 0)
+        shape = Shape(
+            len(subject.words), model.n_features + (unwanted.n_features if unwanted else 0), 0, n_times, 0
         )
+        memory = max(shape.design, 2 * shape.reading)
         fit = Task(_regression, rows, other)
         if lagged := plans.get(subject.label):
             inputs["deconvolution"], described = lagged.content, lagged.describe(described)
-            memory = max(memory, lagged.memory(8))
+            memory = max(memory, lagged.memory(shape, 8))
             fit = Task(_over_lags, fit, lagged, other, memory=memory)
         fit = shared.setdefault(digest(inputs), fit)
         for block in subject.blocks:

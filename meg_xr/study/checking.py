@@ -12,6 +12,7 @@ import xarray as xr
 
 from meg_xr.encoding.costs import Shape
 from meg_xr.encoding.folds import make_folds
+from meg_xr.encoding.lagged import MAX_UNKNOWNS, usual_width
 from meg_xr.encoding.models import check_bands, check_width
 from meg_xr.encoding.plans import check_alphas, default_weightings
 from meg_xr.encoding.responses import sensor_blocks
@@ -20,11 +21,12 @@ from meg_xr.inference.draws import SHUFFLE_RANGE, SIGN_RANGE
 from meg_xr.kernels.signflip import cross_fold_pairs, cut_blocks
 from meg_xr.scheduling.executors import require_memory
 from meg_xr.store import Folder
+from meg_xr.study.analysis import SLOPE_COLUMNS
 from meg_xr.study.building import feature_memory
 from meg_xr.study.compute import worker_size
 from meg_xr.study.options import Study
 from meg_xr.study.sources import Extent, Source
-from meg_xr.study.spaces import Joint, Neighbours, Residual
+from meg_xr.study.spaces import Joint, Neighbours, Residual, Stack
 
 
 @dataclass
@@ -49,6 +51,25 @@ def _bands(study: Study, name: str) -> int:
     if isinstance(space, Residual):
         return _bands(study, space.of)
     return len(space.offsets) if isinstance(space, Neighbours) else 1
+
+
+def _lagged_width(study: Study, name: str, widths: dict[str, int]) -> int:
+    space = study.spaces[name]
+    if isinstance(space, Stack):
+        return sum(_lagged_width(study, part, widths) for part in space.of)
+    if isinstance(space, Neighbours):
+        return len(space.offsets) * _lagged_width(study, space.of, widths)
+    return usual_width(widths[name])
+
+
+def _lagged_memory(study: Study, name: str, widths: dict[str, int], shape: Shape, itemsize: int) -> float:
+    """For epochs that overlap, with a window like the default one."""
+    if study.test.deconvolve is False or shape.times < 2:
+        return 0
+    space, lags = study.spaces[name], min(round(1.75 * shape.times), MAX_UNKNOWNS // 40)
+    own = min(space.components or _lagged_width(study, name, widths), MAX_UNKNOWNS // lags)
+    others = 4 + (_lagged_width(study, space.beyond, widths) if space.beyond else 0)
+    return shape.lagged(own, min(others, MAX_UNKNOWNS // lags - own), lags, itemsize)
 
 
 def _free_disk(out: str) -> float | None:
@@ -111,11 +132,18 @@ def check_study(study: Study, source: Source) -> Outlook:
         if study.test.method == "sign-flip":
             n_ranges = math.ceil(study.test.n_permutations / SIGN_RANGE)
             units.update(null=n_subjects * n_ranges, group=n_ranges * (n_subjects > 1))
-            memory[f"Testing {name!r}"] = shape.null(extent.n_sensors, n_pairs, n_subjects)
+            memory[f"Testing {name!r}"] = max(
+                shape.null(extent.n_sensors, n_pairs, n_subjects),
+                _lagged_memory(study, name, widths, shape, 4),
+            )
             values += 5 * n_ranges + 12
         elif study.test.method == "shuffle":
             units["shuffle"] += n_subjects * n_blocks * math.ceil(study.test.n_permutations / SHUFFLE_RANGE)
             values += 5
+        if study.encoding.slopes and widths[name] <= SLOPE_COLUMNS:
+            units["slopes"] += n_subjects * n_blocks
+            memory[f"Finding the slopes of {name!r}"] = _lagged_memory(study, name, widths, shape, 8)
+            values += 3 * widths[name]
         for kind in space.save or []:
             units[kind] += n_subjects * n_blocks
             values += 2 * (n_rows if kind == "predictions" else n_folds * widths[name])

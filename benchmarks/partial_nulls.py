@@ -67,6 +67,7 @@ CASES = {
     "BERT as the nuisance": Case((), nuisance="bert5", features="length"),
     "A rare feature, skewed noise": Case(noise="skewed", features="rare"),
     "Drifting feature and noise": Case(noise="drifting", features="drifting"),
+    "An effect at 500 ms beyond BERT's at 300": Case(((0.5, 1),), nuisance="bert5", features="length"),
 }
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,9 +15,10 @@ from meg_xr.kernels.decompose import RANK_TOLERANCE, leading_eigen, standardise
 from meg_xr.store import digest
 
 MAX_UNKNOWNS = 12_000  # columns x lags, whose matrix takes 0.6 GB
+_NARROW = 3000  # unknowns
 _WHOLE, _COMPONENTS = 64, 32  # a space of more columns than the first is reduced to the second
-_SAMPLES_PER_UNKNOWN = 4
-_LEAST_COLUMNS = 4
+_ROOM_FOR_GAPS = 10  # columns
+_LEAST_COLUMNS = 2
 
 Allotment = dict[str, tuple[np.ndarray, int]]  # each member's columns, and the components kept of them
 
@@ -75,6 +76,15 @@ class EventFeatures:
         return result, known
 
 
+class Columns(NamedTuple):
+    """(event, column): the model's; then the common response, the nuisance's components, and the other kinds."""
+
+    regressors: np.ndarray
+    instruments: np.ndarray
+    n_nuisance: int
+    blocks: np.ndarray  # (event,)
+
+
 @dataclass
 class Lagged:
     """``events`` are those of ``overlap``, and stand-ins for untimed words, each with its ``kind``."""
@@ -120,11 +130,44 @@ class Lagged:
             key=lambda one: sum(n for key in ("columns", "nuisance") for n, _ in one[key].values()),
         )
 
+    @property
+    def is_narrow(self) -> bool:
+        """Whether its products are too small to gain from threads."""
+        return (width(self.kept) + width(self.nuisance_kept)) * self.overlap.lags(self.stride)[0] <= _NARROW
+
     def memory(self, shape: Shape, itemsize: int) -> float:
         others = width(self.nuisance_kept) + self.events["kind"].nunique()
         return shape.lagged(width(self.kept), others, self.overlap.lags(self.stride)[0], itemsize)
 
-    def nuisance_columns(self, rows: Rows | None) -> np.ndarray:
+    def columns(
+        self,
+        scores: np.ndarray,
+        mean: np.ndarray,
+        loadings: np.ndarray,
+        nuisance: Rows | None,
+        blocks: np.ndarray,
+    ) -> Columns:
+        """``scores`` is what the nuisance and each block's mean leave of ``(features - mean) @ loadings``, by row.
+
+        Words with an epoch enter as their scores, so that the regression is least squares: other regressors
+        would make it unstable at lags that few epochs show. The other words are adjusted as nearly alike as can be.
+        """
+        with_epochs, unwanted = self.with_epochs, self._nuisance_columns(nuisance)
+        regressors, known = self.features.projected(mean, loadings, len(self.events))
+        regressors -= unwanted @ (unwanted[with_epochs].T @ regressors[with_epochs] / len(with_epochs))
+        of_event = blocks[self.events["row"].where(self.events["row"] >= 0).ffill().bfill().to_numpy(int)]
+        levels = pd.DataFrame(regressors[with_epochs] - scores).groupby(blocks).mean()
+        regressors -= levels.loc[of_event].to_numpy()
+        regressors[~known] = 0
+        instruments = np.zeros_like(regressors)
+        regressors[with_epochs] = instruments[with_epochs] = scores
+        constants = self._constants(known)
+        others = np.hstack([constants[:, :1], unwanted[:, ::-1], constants[:, 1:]])
+        return Columns(
+            np.hstack([regressors, others]), np.hstack([instruments, others]), unwanted.shape[1], of_event
+        )
+
+    def _nuisance_columns(self, rows: Rows | None) -> np.ndarray:
         """(event, component): the nuisance's components that fit, centred, with variance 1 over the epochs."""
         if rows is None or self.nuisance is None:
             return np.zeros((len(self.events), 0))
@@ -137,7 +180,7 @@ class Lagged:
         loadings = axes @ (turn[:, real] / np.sqrt(variances[real])) / spread[:, None]
         return self.nuisance.projected(values.mean(axis=0, dtype=float), loadings, len(self.events))[0]
 
-    def constants(self, known: np.ndarray) -> np.ndarray:
+    def _constants(self, known: np.ndarray) -> np.ndarray:
         """(event, kind): a column for every word's common response, and then one for each other kind."""
         kinds = self.events["kind"].to_numpy()
         kinds = np.where((kinds == unlisted.WORD) & ~known, unlisted.UNSELECTED, kinds)
@@ -166,11 +209,9 @@ class LaggedPlanner:
             wanted = sum(map(width, self._allot(model, nuisance, np.inf))) + n_constants
             strides = range(1, overlap.coarsest + 1)
             stride = next((n for n in strides if wanted * overlap.lags(n)[0] <= MAX_UNKNOWNS), strides[-1])
-            (timing, n_observed), n_lags = self._timing(subject, untimed, stride), overlap.lags(stride)[0]
-            supported = n_observed / _SAMPLES_PER_UNKNOWN / n_lags
-            room = int(min(MAX_UNKNOWNS / n_lags, supported)) - n_constants
-            # The nuisance is fitted again in each of four parts of the data.
-            kept = self._allot(model, nuisance, room, int(supported / 3) - n_constants)
+            timing = self._timing(subject, untimed, stride)
+            room = int(min(MAX_UNKNOWNS / overlap.lags(stride)[0], overlap.supported)) - n_constants
+            kept = self._allot(model, nuisance, room)
             own, *other = (lookup.at(events, subject) for lookup in lookups)
             values = [(one.rows.content, one.events) for one in (own, *other)]
             content = digest(timing, values, [list(allotment.values()) for allotment in kept])
@@ -179,9 +220,7 @@ class LaggedPlanner:
             )
         return plans
 
-    def _allot(
-        self, model: Model, nuisance: Model | None, room: float, nuisance_room: float = np.inf
-    ) -> tuple[Allotment, Allotment]:
+    def _allot(self, model: Model, nuisance: Model | None, room: float) -> tuple[Allotment, Allotment]:
         """Share ``room`` columns out. Where they are short, the model has at least half."""
         room, others = max(room, _LEAST_COLUMNS), nuisance.members if nuisance else {}
         share = max(room - width(allot(others, np.inf)), np.ceil(room / 2))
@@ -192,7 +231,7 @@ class LaggedPlanner:
             kept = {"": (np.arange(model.n_features), int(count))}
         else:
             kept = allot(model.members, share)
-        return kept, allot(others, min(room - width(kept), max(nuisance_room, _LEAST_COLUMNS)))
+        return kept, allot(others, room - width(kept))
 
     def _list_events(self, subject: str, untimed: tuple[str, ...]) -> pd.DataFrame:
         overlap = self.overlaps[subject]
@@ -201,21 +240,19 @@ class LaggedPlanner:
         )
         if untimed:
             events = pd.concat([events, unlisted.from_transcript(events, untimed)])
-        elif (
-            any(overlap.highpass) or not self.whole
-        ):  # slopes of an unfiltered signal are the plain regression
+        # Slopes of an unfiltered signal are the plain regression on the listed events, as in MNE.
+        elif overlap.supported >= _ROOM_FOR_GAPS and (any(overlap.highpass) or not self.whole):
             events = pd.concat([events, unlisted.from_gaps(events)])
         events = events.sort_values(["recording", "onset"], kind="stable", ignore_index=True)
         return events[_within_reach(events, overlap)]
 
-    def _place_events(self, subject: str, untimed: tuple[str, ...], stride: int) -> tuple[str, int]:
-        """A digest of the events' samples, which subjects may share whatever their clocks say; and the samples seen."""
+    def _place_events(self, subject: str, untimed: tuple[str, ...], stride: int) -> str:
+        """A digest of the events' samples, which subjects may share whatever their clocks say."""
         overlap, events = self.overlaps[subject], self._events(subject, untimed)
         layout = overlap.layout(events, stride)
         filters = [(samples.start, taps) for samples, taps in layout.track.filters]
         kinds = [events[name].to_numpy() for name in ("row", "kind", "recording")]
-        timing = digest(layout.starts, filters, kinds, overlap.times, overlap.baseline, overlap.terms, stride)
-        return timing, int(layout.track.observed.sum())
+        return digest(layout.starts, filters, kinds, overlap.times, overlap.baseline, overlap.terms, stride)
 
 
 class _Lookup:

@@ -4,6 +4,7 @@ import json
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -24,6 +25,7 @@ Deconvolve = bool | Literal["auto"]
 
 LAST_LAG = 1.2  # s; with a shorter model, a late response shows up at earlier times
 _COARSEST = 100.0  # Hz
+_SAMPLES_PER_UNKNOWN = 4
 _STRETCHES = 64
 
 
@@ -66,6 +68,13 @@ class Overlap:
     @property
     def content(self) -> str:
         return digest(self.events.drop(columns="label"), self.highpass, self.times, self.baseline, self.terms)
+
+    @cached_property
+    def supported(self) -> float:
+        """How many columns the samples that the epochs hold can support, at every lag."""
+        events = self.events[self.events["row"] >= 0]
+        steps = events.groupby("recording")["onset"].diff().fillna(np.inf) * self.sfreq
+        return float(steps.clip(upper=len(self.times)).round().sum() / _SAMPLES_PER_UNKNOWN / self.lags()[0])
 
     def overlaps(self) -> bool:
         """Whether the window around any other word shares a sample with an epoch."""
@@ -282,24 +291,29 @@ def find_overlaps(
     }
     results = run(list(units.values()), out)
     baselined = bool(json.loads(problem.epochs.attrs.get("preprocessing", "{}")).get("baseline"))
-    overlaps = {}
+    overlaps, obstacles = {}, []
     for label, own in candidates.items():
         found = results[units[label]].attrs if own else {}
-        if found.get("candidate") is None:
-            why = (
+        if not own:
+            obstacles.append(
+                f"Subject {label}'s epochs have no onsets or no evenly spaced times, or cannot overlap."
+            )
+        elif found["candidate"] is None:
+            obstacles.append(
                 f"Subject {label}'s epochs differ where their onsets say that they overlap, so they are not cuts of "
                 "one signal: the onsets are on another clock, or each epoch was detrended or scaled by itself."
-                if own
-                else f"Subject {label}'s epochs have no onsets, have no evenly spaced times, or cannot overlap."
             )
-            if forced:
-                raise InputError(f"{why} Correct that, or pass deconvolve=False.")
-            message = f"{why} Nothing is deconvolved, so results do not say when a response happens."
-            warnings.warn(message, AnalysisWarning, stacklevel=3)
-            return {}
-        levels, common = found["terms"]
-        overlaps[label] = replace(own[found["candidate"]], terms=Terms(levels or baselined, common))
-    return overlaps if forced or any(overlap.overlaps() for overlap in overlaps.values()) else {}
+        else:
+            levels, common = found["terms"]
+            overlaps[label] = replace(own[found["candidate"]], terms=Terms(levels or baselined, common))
+            if not forced and overlaps[label].supported < 1:
+                obstacles.append(f"Subject {label}'s epochs are too few or too short to separate responses.")
+    if obstacles and forced:
+        raise InputError(f"{obstacles[0]} Correct that, or pass deconvolve=False.")
+    if obstacles:
+        message = f"{obstacles[0]} Nothing is deconvolved, so results do not say when a response happens."
+        warnings.warn(message, AnalysisWarning, stacklevel=3)
+    return overlaps if forced or (not obstacles and any(one.overlaps() for one in overlaps.values())) else {}
 
 
 def check_deconvolve(deconvolve: Any) -> None:

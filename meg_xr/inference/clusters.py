@@ -12,13 +12,13 @@ from meg_xr.errors import InputError
 from meg_xr.kernels.clusters import Clustering
 from meg_xr.schema import with_slope_names
 
-# The variables with each test's cluster numbers, statistic and p-value.
+# The variables with each test's cluster numbers, statistic and p-value, and any other p-value that must pass.
 _TESTS = {
     "subject": ("cluster", "statistic", "p_cluster"),
     "group": ("group_cluster", "group_statistic", "p_group_cluster"),
     "population": ("population_cluster", "population_t", "p_population_corrected"),
     # Two useless models can differ, so a difference counts only where the better one itself predicts.
-    "difference": ("difference_cluster", "difference_t", "p_better"),
+    "difference": ("difference_cluster", "difference_t", "p_difference_corrected", "p_better"),
     "slope": ("slope_population_cluster", "slope_population_t", "p_slope_population_corrected"),
 }
 _LABELS = ("model", "comparison", "feature", "subject")
@@ -45,15 +45,16 @@ def make_clustering(labels: xr.DataArray, adjacency: Any, threshold: float) -> C
     return Clustering.over(matrix, labels.sizes["time"], float(threshold))
 
 
-def _describe(one: xr.Dataset, names: tuple[str, str, str], max_p: float) -> Iterator[dict[str, Any]]:
-    numbers, statistic, p = (one[name].transpose("sensor", "time").values for name in names)
-    for number in np.unique(numbers[(numbers > 0) & (p <= max_p)]):
-        sensors, times = np.nonzero((numbers == number) & (p <= max_p))
+def _describe(one: xr.Dataset, names: tuple[str, ...], max_p: float) -> Iterator[dict[str, Any]]:
+    numbers, statistic, p, *also = (one[name].transpose("sensor", "time").values for name in names)
+    numbers = np.where(np.max([p, *also], axis=0) <= max_p, numbers, 0)
+    for number in np.unique(numbers[numbers > 0]):
+        sensors, times = np.nonzero(numbers == number)
         values = statistic[sensors, times]
         peak = np.abs(values).argmax()
         yield {
             "cluster": int(number),
-            "p": p[sensors, times].min(),
+            "p": p[sensors[0], times[0]],
             "mass": values.sum(dtype=float),
             "n_points": len(values),
             "n_sensors": len(set(sensors)),
@@ -69,7 +70,8 @@ def cluster_table(results: xr.Dataset, *, max_p: float = 0.05) -> pd.DataFrame:
     """A row for each cluster with ``p <= max_p``, from any cluster test in ``results``.
 
     A significant cluster shows that there is an effect. Its edges in time and space are not themselves tested.
-    The column ``model`` also names a comparison, or a slope's feature.
+    The column ``model`` also names a comparison, or a slope's feature. A comparison's clusters hold only
+    the points where ``p_better`` passes too.
     """
     results, rows = with_slope_names(results), []
     for test, names in _TESTS.items():

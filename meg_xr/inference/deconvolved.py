@@ -17,7 +17,6 @@ from meg_xr.kernels.deconvolution import Events, Remover
 from meg_xr.kernels.stitching import Stitcher, Terms
 
 _PARTS = 4
-_NEGLIGIBLE = 1e-4  # of the largest component's variance
 _SEEN = 0.1  # the share of words at which a lag must have been observed to count as the model's edge
 _AT_EDGE = 12.0  # a statistic that noise reaches about once in a million
 
@@ -42,6 +41,18 @@ class Separation:
         return self.rows.nbytes + sum(matrix.nbytes for matrix, _ in self.remover.factors)
 
 
+def _components(columns: np.ndarray, lagged: Lagged, components: int | None) -> tuple[np.ndarray, np.ndarray]:
+    """Loadings that give uncorrelated scores of variance 1, and the weight that ``signflip.whiten`` would give each."""
+    axes = leading_axes(columns, lagged.kept)
+    scores = columns @ axes
+    values, turn = leading_eigen(scores.T @ scores)
+    if components:
+        penalty = signflip.penalty(values.sum(), max(1, len(values)))
+    else:
+        penalty = signflip.penalty(column_dots(columns, columns).sum(), columns.shape[1])
+    return axes @ turn * np.sqrt(len(columns) / values), np.sqrt(values / (values + penalty))
+
+
 def separate(
     cleaned: signflip.Whitened,
     spread: np.ndarray,
@@ -53,58 +64,43 @@ def separate(
     components: int | None,
 ) -> Separation:
     """``cleaned`` and ``spread`` come from ``signflip.clean``; ``blocks`` has each row's."""
-    columns, with_epochs, n_events = cleaned.features, lagged.with_epochs, len(lagged.events)
-    axes = leading_axes(columns, lagged.kept)
-    scores = columns @ axes
-    values, turn = leading_eigen(scores.T @ scores)
-    turn, values = (part[..., values > _NEGLIGIBLE * values.max(initial=0)] for part in (turn, values))
-    variance = values.sum() if components else column_dots(columns, columns).sum()
-    weights = np.sqrt(
-        values / (values + signflip.penalty(variance, axes.shape[1] or 1 if components else len(axes)))
+    loadings, weights = _components(cleaned.features, lagged, components)
+    scores, rank, overlap = cleaned.features @ loadings, len(weights), lagged.overlap
+    columns = lagged.columns(
+        scores, rows.load().mean(axis=0, dtype=float), loadings / spread[:, None], nuisance, blocks
     )
-    turn = turn * np.sqrt(len(columns) / values)
-    instruments = np.zeros((n_events, len(values)))
-    instruments[with_epochs] = scores @ turn
-    mean = rows.load().mean(axis=0, dtype=float)
-    regressors, known = lagged.features.projected(mean, axes @ turn / spread[:, None], n_events)
-    unwanted = lagged.nuisance_columns(nuisance)
-    # This changes no estimate, and keeps what the model shares with the nuisance from using up float32's digits.
-    regressors -= unwanted @ (unwanted[with_epochs].T @ regressors[with_epochs] / len(with_epochs))
-    others = np.hstack([unwanted, lagged.constants(known)])
+    layout, order = lagged.layout(drifting=True), np.argsort(columns.blocks, kind="stable")
+    events = Events(layout.starts[order], *(side[order].astype(np.float32) for side in columns[:2]))
 
-    layout = lagged.layout(drifting=True)
-    of_event = lagged.events["row"].where(lagged.events["row"] >= 0).ffill().bfill().to_numpy(int)
-    order = np.argsort(blocks[of_event], kind="stable")
-    event_blocks, starts = blocks[of_event][order], layout.starts[order]
-    both = [np.hstack([own, others])[order].astype(np.float32) for own in (regressors, instruments)]
-    events, others = Events(starts, *both), others[order].astype(np.float32)
     present = np.unique(block_folds[blocks])
     parts = (
         np.searchsorted(present, block_folds).clip(max=len(present) - 1)
         * min(_PARTS, len(present))
         // len(present)
     )
-    remover = Remover(layout.track, Events(starts, others, others), parts[event_blocks])
-
-    lags = np.r_[layout.window, _edge(layout)].astype(int)
-    inverse, determined = deconvolution.inverse_rows(layout.track, events, lags, len(values))
-    inverse *= (determined * weights * len(columns)).astype(np.float32)[..., None]
-    counts = np.bincount(parts[blocks], minlength=_PARTS).clip(1)
-    kept = (1 - unwanted.shape[1] / counts).clip(0) * (
-        np.bincount(parts, cleaned.kept[block_folds], _PARTS) > 0
+    # Taking the common response and the nuisance out first only adds power, so it stops at what a part supports.
+    n_removed = int(np.clip(overlap.supported / 6, 1, 1 + columns.n_nuisance))
+    remover = Remover(layout.track, events.part(slice(rank, rank + n_removed)), parts[columns.blocks[order]])
+    ranked = signflip.is_rare(scores * weights)
+    own = (
+        Remover(layout.track, events.part(slice(rank)), 0 * order)
+        if ranked and layout.track.filters
+        else None
     )
+    kept = 1 - min(columns.n_nuisance, n_removed - 1) / np.bincount(parts[blocks], minlength=_PARTS).clip(1)
+    kept = kept.clip(0) * (np.bincount(parts, cleaned.kept[block_folds], _PARTS) > 0)
     first, second = parts[cleaned.pairs]
     credit = (np.sqrt(kept[first] * kept[second]) * (first != second)).astype(np.float32)
-    ranked, own = signflip.is_rare(instruments[with_epochs] * weights), None
-    if ranked and layout.track.filters:
-        own = Remover(layout.track, Events(starts, *(side[:, : len(values)] for side in both)), 0 * starts)
+
+    lags = np.r_[layout.window, _edge(layout)].astype(int)
+    inverse, determined = deconvolution.inverse_rows(layout.track, events, lags, rank)
+    inverse *= (determined * weights * len(scores)).astype(np.float32)[..., None]
     about = {
         "ranked": ranked,
         "kept": float(cleaned.credit[cleaned.credit > 0].mean()),
-        "undetermined": (determined[: len(layout.window)].sum(axis=1) == 0).tolist() if len(values) else [],
+        "undetermined": (determined[: len(layout.window)].sum(axis=1) == 0).tolist() if rank else [],
     }
-    edges = np.searchsorted(event_blocks, np.arange(len(block_folds) + 1))
-    overlap = lagged.overlap
+    edges = np.searchsorted(columns.blocks[order], np.arange(len(block_folds) + 1))
     return Separation(
         layout,
         overlap.terms,

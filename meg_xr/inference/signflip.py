@@ -189,9 +189,15 @@ class SignFlipTest:
                 memory = max(memory, lagged.memory(shape, 4))
                 self.deconvolution[model.name] = lagged.describe(self.deconvolution.get(model.name))
             arguments = (rows, unwanted, subject.words, blocks, test, name, model.components, lagged)
-            shared = whitened.setdefault(digest(inputs), Task(_whiten, *arguments, memory=memory))
+            narrow = bool(lagged and lagged.is_narrow)
+            shared = whitened.setdefault(
+                digest(inputs), Task(_whiten, *arguments, memory=memory, one_thread=narrow)
+            )
             batch = shape.batch(self._memory - memory / 2, test.device)
-            parts = [Task(_products, shared, block, batch, test.device) for block in subject.blocks]
+            parts = [
+                Task(_products, shared, block, batch, test.device, one_thread=narrow)
+                for block in subject.blocks
+            ]
             inputs["epochs"] = digest([block.content for block in subject.blocks])
             units.append(
                 self._units("null", parts, name, inputs, memory, model=model.name, subject=subject.label)
@@ -254,7 +260,7 @@ def _warn_of_withheld_times(model: str, about: list[dict[str, Any]]) -> None:
         warnings.warn(message, AnalysisWarning, stacklevel=4)
     if any(any(one.get("undetermined", [])) for one in about):
         message = (
-            f"{model!r} repeats so regularly that some of its times cannot be told from its neighbours' times. "
-            "These have no result."
+            f"The words are too few, or {model!r} repeats too regularly, to tell some of its times from those of "
+            "its neighbours. These times have no result."
         )
         warnings.warn(message, AnalysisWarning, stacklevel=4)

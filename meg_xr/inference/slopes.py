@@ -49,20 +49,12 @@ def _regression(rows: Rows, nuisance: Rows | None) -> Regression | Collinear:
 def _over_lags(fit: Regression | Collinear, lagged: Lagged, nuisance: Rows | None) -> _Lagged | Collinear:
     if isinstance(fit, Collinear):
         return fit
-    with_epochs, n_events = lagged.with_epochs, len(lagged.events)
-    regressors, known = lagged.features.projected(fit.mean, fit.loadings, n_events)
-    instruments = np.zeros_like(regressors)
-    instruments[with_epochs] = fit.instruments
-    constants = lagged.constants(known)
-    others = np.hstack([constants, lagged.nuisance_columns(nuisance)])
+    n_rows, rank = fit.scores.shape
+    columns = lagged.columns(fit.scores, fit.mean, fit.loadings, nuisance, np.zeros(n_rows, int))
     layout = lagged.layout()
-    events = deconvolution.Events(
-        layout.starts, np.hstack([regressors, others]), np.hstack([instruments, others])
-    )
-    inverse, determined = deconvolution.inverse_rows(
-        layout.track, events, layout.window, regressors.shape[1] + 1
-    )
-    mapping = fit.mapping * np.r_[np.ones(regressors.shape[1]), constants[:, 0].max()]
+    events = deconvolution.Events(layout.starts, columns.regressors, columns.instruments)
+    inverse, determined = deconvolution.inverse_rows(layout.track, events, layout.window, rank + 1)
+    mapping = fit.mapping * np.r_[np.ones(rank), columns.regressors[:, rank].max()]
     rows = mapping @ inverse
     shares = np.abs(mapping) / np.abs(mapping).max(axis=1, keepdims=True)
     rows[(~determined @ (shares > 1e-6).T)] = np.nan
@@ -77,9 +69,7 @@ def _slopes(fit: Regression | _Lagged | Collinear, block: Block) -> Output:
     if isinstance(fit, Regression):
         for values in block.batches(SENSOR_CHUNK * n_times):
             responses, shift, scale = normalise(values, np.float64)
-            coefficients = np.vstack(
-                [scale * (fit.instruments.T @ responses) / len(responses), shift + 0 * scale]
-            )
+            coefficients = np.vstack([scale * (fit.scores.T @ responses) / len(responses), shift + 0 * scale])
             parts.append(fit.mapping @ coefficients)
         return Output({"slopes": np.hstack(parts).reshape(len(fit.mapping), -1, n_times)})
     layout, track, events = fit.layout, fit.layout.track, fit.events

@@ -57,10 +57,16 @@ class _Listener:
                 if not self._users:
                     self._settings.close()
 
+    def _is_for_the_log(self, record: Any) -> bool:
+        return getattr(self._own, "found", None) is None
+
     def _install(self) -> None:
         import mne
 
         self._settings.enter_context(mne.use_log_level("warning"))  # at "error", MNE does not warn at all
+        # With a log file, MNE also logs each warning, and prints it.
+        mne.utils.logger.addFilter(self._is_for_the_log)
+        self._settings.callback(mne.utils.logger.removeFilter, self._is_for_the_log)
         self._settings.enter_context(warnings.catch_warnings())
         for category in _CATEGORIES:
             warnings.simplefilter("always", category)

@@ -9,7 +9,8 @@ from meg_xr.io.tables import find_column
 
 PAUSES = re.compile(
     r"(?:[^\w&%@$€£¥§°=\U0001F000-\U0001FAFF]|_)*"  # nothing, or punctuation that is not read aloud
-    r"|(?:\[[^\[\]]*\]|\{[^{}]*\}|<[^<>]*>)\W*|!?(?:sil|SIL)|br|lg|ls|ns|(?i:n/a|spn?|sentence_(?:start|end))"
+    r"|(?:\[[^\[\]]*\]|\{[^{}]*\})\W*|!?(?:sil|SIL)|br|lg|ls|ns|(?i:n/a|spn?|sentence_(?:start|end))"
+    r"|<(?:[^<>]{0,4}|[A-Z|][^<>]*|[^<>]*(?:_|noise|laugh|sil|pause|breath|cough|music|sigh|unk|audib)[^<>]*)>\W*"
     r"|(?i:\((?:sil|sp|sl|p:?|eps|pause|silence|ns|br|lg|laugh\w*|noise|music|applause)\))"
 )
 OTHER_EVENT, MARKED = "another kind of event", "a bad stretch or a join"

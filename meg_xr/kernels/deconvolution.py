@@ -8,6 +8,7 @@ scored has no ``z``, but its response is still accounted for. Unknowns are order
 
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -67,6 +68,11 @@ class Events:
     regressors: np.ndarray
     instruments: np.ndarray
 
+    def part(self, columns: slice = slice(None), events: Any = slice(None)) -> "Events":
+        return Events(
+            self.starts[events], self.regressors[events, columns], self.instruments[events, columns]
+        )
+
 
 def _windows(signal: np.ndarray, length: int) -> np.ndarray:
     """A view whose row i is ``signal[i : i + length]``, flat."""
@@ -103,12 +109,13 @@ def _stretch_sums(track: Track, signal: np.ndarray) -> np.ndarray:
     return np.stack(by_column, axis=2, dtype=signal.dtype).reshape(steps.shape[0], -1)
 
 
-def gram(track: Track, events: Events, predictors: np.ndarray) -> np.ndarray:
-    """``G``, with the ridge. ``predictors`` is the events' regressors as a filtered signal.
+def gram(track: Track, events: Events) -> np.ndarray:
+    """``G``, with the ridge.
 
     ``G(l, l') = R_l(l - l')``, where ``R_l`` sums over the events whose lag ``l`` was observed. Few events
     enter or leave from one lag to the next, so ``R`` is updated and not formed again.
     """
+    predictors = track.filtered(_impulses(events.starts, events.regressors, len(track.observed)))
     n_lags, width = track.n_lags, predictors.shape[1]
     used = np.flatnonzero(events.instruments.any(axis=1))
     starts, instruments = events.starts[used], events.instruments[used]
@@ -136,9 +143,9 @@ def _ridge(events: Events) -> float:
     return _RIDGE[events.regressors.itemsize] * len(events.starts)
 
 
-def predictors(track: Track, events: Events) -> np.ndarray:
-    """(sample, column): the regressors as impulses, high-passed as the recordings were."""
-    return track.filtered(_impulses(events.starts, events.regressors, len(track.observed)))
+def _factorise(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The LU factors of the transpose, which LAPACK finds in place."""
+    return linalg.lu_factor(matrix.T, overwrite_a=True, check_finite=False)
 
 
 def inverse_rows(track: Track, events: Events, lags: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
@@ -146,11 +153,10 @@ def inverse_rows(track: Track, events: Events, lags: np.ndarray, width: int) -> 
 
     Also returns which of them the data determine. The others would be a blend of lags or columns.
     """
-    matrix = gram(track, events, predictors(track, events))
+    matrix, _ = factors = _factorise(gram(track, events))
     wanted = (lags[:, None] * events.regressors.shape[1] + np.arange(width)).ravel()
     picks = np.zeros((len(wanted), len(matrix)), matrix.dtype)
     picks[np.arange(len(wanted)), wanted] = 1
-    factors = linalg.lu_factor(matrix.T, overwrite_a=True, check_finite=False)
     rows = linalg.lu_solve(factors, picks.T, overwrite_b=True, check_finite=False).T
     # With a ridge r, the estimates are (I - r G^-1) w.
     blur = _ridge(events) * np.sqrt(np.einsum("ij,ij->i", rows, rows))
@@ -167,12 +173,7 @@ class Remover:
     def __init__(self, track: Track, events: Events, parts: np.ndarray) -> None:
         self.track, self.events = track, events
         self.parts = [np.flatnonzero(parts == part) for part in np.unique(parts)]
-        signal, self.factors = predictors(track, events), []
-        for own in self.parts:
-            part = Events(events.starts[own], events.regressors[own], events.instruments[own])
-            self.factors.append(
-                linalg.lu_factor(gram(track, part, signal).T, overwrite_a=True, check_finite=False)
-            )
+        self.factors = [_factorise(gram(track, events.part(events=own))) for own in self.parts]
 
     def __call__(self, signal: np.ndarray) -> np.ndarray:
         """Works in place, on a centred (sample, sensor) signal."""

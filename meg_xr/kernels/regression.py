@@ -22,13 +22,13 @@ class Collinear:
 class Regression:
     """The regressors are ``(features - mean) @ loadings`` and a constant.
 
-    ``instruments`` is what the nuisance leaves of the regressors, with ``Z'Z = n I``. ``mapping`` turns their
+    ``scores`` is what the nuisance leaves of the regressors, with ``Z'Z = n I``. ``mapping`` turns their
     coefficients, and last the constant's, into a slope per feature.
     """
 
     mean: np.ndarray
     loadings: np.ndarray
-    instruments: np.ndarray
+    scores: np.ndarray
     mapping: np.ndarray
     levels: np.ndarray  # mask: the one-hot columns that absorb the constant
 

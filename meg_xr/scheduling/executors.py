@@ -9,7 +9,7 @@ import time
 import uuid
 import warnings
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cache
 from typing import Any, Protocol
 
@@ -110,8 +110,10 @@ def next_finished(executor: Executor, n_running: int) -> Any:
 
 
 @cache
-def _numpy_blas() -> Any:
-    """Finding the loaded libraries is slow, and NumPy's is there from the start."""
+def _blas() -> Any:
+    """NumPy's and SciPy's. Finding the loaded libraries is slow."""
+    import scipy.linalg  # noqa: F401
+
     return ThreadpoolController().select(user_api="blas")
 
 
@@ -123,8 +125,9 @@ class Threads:
         self.slots = max(1, min(CPU_COUNT, n_tasks, fitting))
         self.finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._pool = ThreadPoolExecutor(self.slots, thread_name_prefix="meg_xr")
-        self._blas = _numpy_blas() if self.slots > 1 else None
-        self._original = self._blas and self._blas.limit(limits=CPU_COUNT // self.slots)
+        self._blas, self._single = _blas(), list[Any]()
+        self._most = min([CPU_COUNT, *(pool["num_threads"] for pool in self._blas.info() if self.slots == 1)])
+        self._original = self._blas.limit(limits=self._most // self.slots)
 
     def require(self, memory: float, what: str) -> None:
         if memory > (total := _machine_memory()):
@@ -133,7 +136,10 @@ class Threads:
             )
 
     def submit(self, call: Call, needs: list[Any]) -> Any:
+        if call.one_thread:
+            self._blas.limit(limits=1)
         future = self._pool.submit(call, *needs)
+        self._single += [future] * call.one_thread
         future.add_done_callback(self.finished.put)
         return future
 
@@ -142,13 +148,12 @@ class Threads:
 
     def attend(self, n_running: int) -> None:
         """Share the cores among the tasks that are running, so that a lone one gets them all."""
-        if self._blas:
-            self._blas.limit(limits=CPU_COUNT // n_running)
+        self._single = [future for future in self._single if not future.done()]
+        self._blas.limit(limits=1 if self._single else self._most // n_running)
 
     def close(self, running: list[Any]) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
-        if self._original:
-            self._original.restore_original_limits()
+        self._original.restore_original_limits()
 
 
 def _on_worker(call: Call, version: str, *needs: Any) -> Any:
@@ -157,7 +162,8 @@ def _on_worker(call: Call, version: str, *needs: Any) -> Any:
         raise InputError(f"A worker has meg_xr {__version__}, and this process has {version}.")
     if call.unit is not None and not call.unit[0].exists(""):
         raise InputError(f"A worker cannot see {call.unit[0].location}. Use a shared file system or a URL.")
-    return call(*needs)
+    with _blas().limit(limits=1) if call.one_thread else nullcontext():
+        return call(*needs)
 
 
 class Workers:

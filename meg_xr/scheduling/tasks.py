@@ -12,10 +12,16 @@ PREPARATORY = ("check", "input")
 
 
 class Task:
-    """A call whose value other tasks need. Arguments may be tasks, or lists of them."""
+    """A call whose value other tasks need. Arguments may be tasks, or lists of them.
 
-    def __init__(self, function: Callable[..., Any], *args: Any, memory: float = 0) -> None:
-        self.function, self.args, self.memory = function, args, memory
+    BLAS rounds small products differently when it shares them out, so a task that gains nothing from that can ask
+    for ``one_thread``, and then gives the same bits on any number of cores.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], *args: Any, memory: float = 0, one_thread: bool = False
+    ) -> None:
+        self.function, self.args, self.memory, self.one_thread = function, args, memory, one_thread
 
     @property
     def needs(self) -> list["Task"]:
@@ -93,7 +99,7 @@ class Call:
 
     def __init__(self, task: Task, folder: Folder | None, owned: bool = False) -> None:
         slots = {need: _Slot(position) for position, need in enumerate(task.needs)}
-        self.function = task.function
+        self.function, self.one_thread = task.function, task.one_thread
         self.args = _replace(task.args, Task, slots.__getitem__)
         self.name = task.kind if isinstance(task, Unit) else getattr(task.function, "__name__", "task")
         self.unit = None

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from meg_xr.errors import InputError
-from meg_xr.scheduling import Unit
+from meg_xr.scheduling import PREPARATORY, Unit
 from meg_xr.store import Folder, has_ended, this_process
 
 log = logging.getLogger("meg_xr")
@@ -45,7 +45,8 @@ class RunRecord:
 
     def finished(self, unit: Unit, error: Exception | None) -> None:
         if error is None:
-            self.data["computed"][unit.kind] = self.data["computed"].get(unit.kind, 0) + 1
+            if unit.kind not in PREPARATORY:
+                self.data["computed"][unit.kind] = self.data["computed"].get(unit.kind, 0) + 1
             return
         self.data["failed"][unit.key] = f"{unit.kind} for {unit.label}: {error}"
         if len(self.data["failed"]) <= 20:

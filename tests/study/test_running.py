@@ -51,7 +51,9 @@ def test_study_equals_the_calls_it_stands_for(campaign):
     words, epochs = mx.read_words(campaign.folder / "bids"), mx.make_epochs(campaign.folder / "bids")
     models = {"length": mx.features.length(words), "random": mx.features.random_vectors(words, 8)}
     parts = [mx.encode(epochs, models), mx.permutation_test(epochs, models, n_permutations=2600)]
-    same(xr.merge(parts, compat="equals"), campaign.expected)
+    parts.append(xr.concat([mx.slopes(epochs, features) for features in models.values()], "feature"))
+    same(mx.merge_results(*parts), campaign.expected)
+    assert list(campaign.expected.feature[:2]) == ["length", "random: 0"]
     truth, r2 = (
         mx.simulate.truth(campaign.folder / "bids"),
         campaign.expected.r2.sel(model="length").mean("subject"),
@@ -69,13 +71,14 @@ def test_each_change_computes_exactly_what_depends_on_it(rerun, tmp_path):
         "fit": 4,
         "null": 4,
         "group": 2,
+        "slopes": 4,
     }
     assert rerun(encoding={"alphas": [1, 100]}).kinds == {"fit": 12}
     assert "alphas changed" in (tmp_path / "reference" / "run.log").read_text()
     assert rerun(data={"subjects": ["01"]}) == []
     edit_events(tmp_path, "onset", lambda onset: onset + 0.02)
     units = rerun(data={"subjects": ["01", "02"]})
-    assert units.kinds == {"epochs": 1, "fit": 6, "null": 6, "group": 6}
+    assert units.kinds == {"epochs": 1, "fit": 6, "null": 6, "group": 6, "slopes": 6}
     assert all("02" in unit.label for unit in units if unit.kind != "group")
 
 

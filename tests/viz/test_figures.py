@@ -9,7 +9,7 @@ from meg_xr.viz.export import FIGURES
 from meg_xr.viz.reading import NothingToShow
 
 viz = mx.viz
-EFFECT_FIGURES = [draw for draw in FIGURES.values() if draw not in (viz.rms, viz.alphas)]
+EFFECT_FIGURES = [draw for draw in FIGURES.values() if draw not in (viz.rms, viz.alphas, viz.slopes)]
 FEW = ["glove", "past1", "past5", "past-lag1", "layer1", "untrained", "gain"]
 
 

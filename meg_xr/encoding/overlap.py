@@ -39,7 +39,6 @@ class Layout:
     track: Track
     starts: np.ndarray  # (event,): the sample at its first lag
     epochs: np.ndarray  # (row,): the sample at which its epoch begins
-    window: np.ndarray  # the lags that the epochs hold
     phases: np.ndarray
 
 
@@ -117,7 +116,7 @@ class Overlap:
             levels = np.r_[*(first + length * np.arange(n) // n for first, length, n in spread), end]
         phases = np.arange(len(self.times) - stride * (n_steps - 1))[:, None] + stride * np.arange(n_steps)
         window = before + np.arange(n_steps)
-        return Layout(Track(n_lags, observed, filters, levels), starts, epochs, window, phases)
+        return Layout(Track(n_lags, window, observed, filters, levels), starts, epochs, phases)
 
 
 def _taps(edges: tuple[float, ...], rate: float) -> np.ndarray:

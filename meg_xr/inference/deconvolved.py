@@ -92,13 +92,13 @@ def separate(
     first, second = parts[cleaned.pairs]
     credit = (np.sqrt(kept[first] * kept[second]) * (first != second)).astype(np.float32)
 
-    lags = np.r_[layout.window, _edge(layout)].astype(int)
+    lags = np.r_[layout.track.window, _edge(layout)].astype(int)
     inverse, determined = deconvolution.inverse_rows(layout.track, events, lags, rank)
     inverse *= (determined * weights * len(scores)).astype(np.float32)[..., None]
     about = {
         "ranked": ranked,
         "kept": float(cleaned.credit[cleaned.credit > 0].mean()),
-        "undetermined": (determined[: len(layout.window)].sum(axis=1) == 0).tolist() if rank else [],
+        "undetermined": (determined[: len(layout.track.window)].sum(axis=1) == 0).tolist() if rank else [],
     }
     edges = np.searchsorted(columns.blocks[order], np.arange(len(block_folds) + 1))
     return Separation(
@@ -118,8 +118,8 @@ def separate(
 
 def _edge(layout: Layout) -> list[int]:
     """The last lag that the data show, if a response that went on past it would leak into the others."""
-    track, starts = layout.track, layout.epochs - layout.window[0]
-    last = layout.window[-1]
+    track, starts = layout.track, layout.epochs - layout.track.window[0]
+    last = layout.track.window[-1]
     while last + 1 < track.n_lags and track.observed[starts + last + 1].mean() >= _SEEN:
         last += 1
     return [last] if track.filters or last + 1 == track.n_lags else []
@@ -169,7 +169,7 @@ def pair_products(separation: Separation, block: Block, device: str) -> tuple[np
     """As ``signflip.pair_products``. Also counts the sensors whose times are withheld."""
     layout, track, rows = separation.layout, separation.layout.track, to_device(separation.rows, device)
     _, _, n_sensors, n_times = block.data.array.shape
-    stitcher = Stitcher(layout.epochs, len(layout.window), len(track.observed), separation.terms)
+    stitcher = Stitcher(layout.epochs, len(layout.track.window), len(track.observed), separation.terms)
     products = np.empty((n_sensors, n_times, separation.pairs.shape[1]), np.float32)
     observed, start, withheld = np.empty((n_sensors, n_times)), 0, 0
     for epochs, scale in read_epochs(block, layout.phases):

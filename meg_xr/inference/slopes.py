@@ -53,7 +53,7 @@ def _over_lags(fit: Regression | Collinear, lagged: Lagged, nuisance: Rows | Non
     columns = lagged.columns(fit.scores, fit.mean, fit.loadings, nuisance, np.zeros(n_rows, int))
     layout = lagged.layout()
     events = deconvolution.Events(layout.starts, columns.regressors, columns.instruments)
-    inverse, determined = deconvolution.inverse_rows(layout.track, events, layout.window, rank + 1)
+    inverse, determined = deconvolution.inverse_rows(layout.track, events, layout.track.window, rank + 1)
     mapping = fit.mapping * np.r_[np.ones(rank), columns.regressors[:, rank].max()]
     rows = mapping @ inverse
     shares = np.abs(mapping) / np.abs(mapping).max(axis=1, keepdims=True)
@@ -73,7 +73,7 @@ def _slopes(fit: Regression | _Lagged | Collinear, block: Block) -> Output:
             parts.append(fit.mapping @ coefficients)
         return Output({"slopes": np.hstack(parts).reshape(len(fit.mapping), -1, n_times)})
     layout, track, events = fit.layout, fit.layout.track, fit.events
-    stitcher = Stitcher(layout.epochs, len(layout.window), len(track.observed), fit.stitching)
+    stitcher = Stitcher(layout.epochs, len(layout.track.window), len(track.observed), fit.stitching)
     for epochs, scale in read_epochs(block, layout.phases):
         signal, terms = stitcher(epochs)
         sums = deconvolution.block_sums(

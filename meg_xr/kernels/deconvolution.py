@@ -15,9 +15,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, linalg, sparse
 
 _GATHER_VALUES = 2_000_000
-# As shares of the events' number. The ridge only stands in for lags and levels that were never observed.
-_RIDGE = {4: 1e-5, 8: 1e-11}
-_MOST_BLUR = 0.05  # the share of an estimate that may come from other unknowns
+_RIDGE = {4: 1e-5, 8: 1e-11}  # by item size, as a share of the events: it only keeps the matrix regular
+# A lag outside the epochs may be seen only together with a neighbour's, and is then taken to be small.
+_OUTSIDE_RIDGE = 5.0  # in events
+_MOST_BLUR = 0.3  # the share of an estimate that may come from other unknowns
 
 
 @dataclass
@@ -28,6 +29,7 @@ class Track:
     """
 
     n_lags: int
+    window: np.ndarray  # the lags that an event's own epoch holds
     observed: np.ndarray  # (sample,): whether an epoch holds it
     filters: list[tuple[slice, np.ndarray]]  # a recording's samples, and its high-pass taps
     levels: np.ndarray  # (stretch + 1,): the edges of the stretches that each have a free level; may be empty
@@ -135,12 +137,14 @@ def gram(track: Track, events: Events) -> np.ndarray:
         right = _stretch_sums(track, predictors) / counts[:, None].astype(predictors.dtype)
         for first in range(0, len(square), 512):
             square[first : first + 512] -= left[:, first : first + 512].T @ right
-    square.flat[:: len(square) + 1] += _ridge(events)
+    square.flat[:: len(square) + 1] += _ridge(track, events)
     return square
 
 
-def _ridge(events: Events) -> float:
-    return _RIDGE[events.regressors.itemsize] * len(events.starts)
+def _ridge(track: Track, events: Events) -> np.ndarray:
+    by_lag = np.where(np.isin(np.arange(track.n_lags), track.window), 0, _OUTSIDE_RIDGE)
+    by_lag += _RIDGE[events.regressors.itemsize] * len(events.starts)
+    return np.repeat(by_lag, events.regressors.shape[1]).astype(events.regressors.dtype)
 
 
 def _factorise(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -158,8 +162,8 @@ def inverse_rows(track: Track, events: Events, lags: np.ndarray, width: int) -> 
     picks = np.zeros((len(wanted), len(matrix)), matrix.dtype)
     picks[np.arange(len(wanted)), wanted] = 1
     rows = linalg.lu_solve(factors, picks.T, overwrite_b=True, check_finite=False).T
-    # With a ridge r, the estimates are (I - r G^-1) w.
-    blur = _ridge(events) * np.sqrt(np.einsum("ij,ij->i", rows, rows))
+    # With a ridge r, the estimates are (I - G^-1 r) w.
+    blur = np.sqrt(np.einsum("ij,ij,j->i", rows, rows, _ridge(track, events) ** 2))
     return rows.reshape(len(lags), width, -1), blur.reshape(len(lags), width) <= _MOST_BLUR
 
 

@@ -43,17 +43,22 @@ def width(allotment: Allotment) -> int:
 
 
 def leading_axes(columns: np.ndarray, allotment: Allotment) -> np.ndarray:
-    """(column, component): each member's leading principal axes, side by side."""
+    """(column, component): each member's leading principal axes, side by side.
+
+    A member that is reduced is scaled so that its components, like whole columns, have a mean variance of 1.
+    """
     parts = [np.zeros((columns.shape[1], 0))]
     for own, count in (member for member in allotment.values() if member[1]):
         part = columns if len(own) == columns.shape[1] else columns[:, own]
         if len(own) <= len(part):
-            vectors = leading_eigen(part.T @ part, count)[1]
+            values, vectors = leading_eigen(part.T @ part, count)
         else:
             values, vectors = leading_eigen(part @ part.T, count)
             vectors = part.T @ vectors / np.sqrt(values)
         parts.append(np.zeros((columns.shape[1], vectors.shape[1])))
-        parts[-1][own] = vectors
+        parts[-1][own] = vectors * np.sqrt(
+            len(part) / values.mean() if 0 < len(values) == count < len(own) else 1
+        )
     return np.hstack(parts)
 
 

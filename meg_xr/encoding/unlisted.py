@@ -5,6 +5,7 @@ import pandas as pd
 
 # Each kind of event has a response of its own, whatever its features.
 WORD, UNSELECTED, PLACED, EARLY, LATE = range(5)
+_PAUSES = 0.15  # fluent speech has a pause after at most about this share of its words
 _GAPS = (0.03, 0.2, 0.5)  # s: the least silence after a word, for each further kind
 
 
@@ -50,11 +51,15 @@ def from_transcript(events: pd.DataFrame, labels: tuple[str, ...]) -> pd.DataFra
 
 
 def from_gaps(events: pd.DataFrame) -> pd.DataFrame:
-    """An event at the end of each word that a gap follows: a word that the aligner lost would start there."""
+    """An event at the end of each word that a gap follows: a word that the aligner lost would start there.
+
+    These events cost power, so there are none if the gaps are few enough to be the speaker's pauses.
+    """
     ends, room = _silences(events)
     sizes, durations = np.digitize(room, _GAPS), events["duration"].to_numpy()
+    wanted = (sizes > 0) & (durations > 0)
     # Equal durations are a display's, and no aligner's.
-    wanted = (sizes > 0) & (durations > 0) & (len(np.unique(durations[durations > 0])) > 3)
+    wanted &= wanted.mean() > _PAUSES and len(np.unique(durations[durations > 0])) > 3
     return events.assign(label="", onset=ends, row=-1, duration=0.0, selected=False, kind=LATE + sizes)[
         wanted
     ]

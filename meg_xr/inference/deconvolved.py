@@ -27,8 +27,9 @@ class Separation:
 
     layout: Layout
     terms: Terms
-    events: Events  # by block
-    edges: np.ndarray  # of the blocks, among the events
+    events: Events
+    blocks: np.ndarray  # (event,)
+    n_blocks: int
     remover: Remover  # of the common response and the nuisance
     own: Remover | None  # of the model, where ranks need it
     rows: np.ndarray  # (step and perhaps the edge, component, unknown): from C to weighted scores
@@ -41,15 +42,12 @@ class Separation:
         return self.rows.nbytes + sum(matrix.nbytes for matrix, _ in self.remover.factors)
 
 
-def _components(columns: np.ndarray, lagged: Lagged, components: int | None) -> tuple[np.ndarray, np.ndarray]:
+def _components(columns: np.ndarray, lagged: Lagged) -> tuple[np.ndarray, np.ndarray]:
     """Loadings that give uncorrelated scores of variance 1, and the weight that ``signflip.whiten`` would give each."""
     axes = leading_axes(columns, lagged.kept)
     scores = columns @ axes
     values, turn = leading_eigen(scores.T @ scores)
-    if components:
-        penalty = signflip.penalty(values.sum(), max(1, len(values)))
-    else:
-        penalty = signflip.penalty(column_dots(columns, columns).sum(), columns.shape[1])
+    penalty = signflip.penalty(values.sum(), max(1, len(values)))
     return axes @ turn * np.sqrt(len(columns) / values), np.sqrt(values / (values + penalty))
 
 
@@ -61,16 +59,15 @@ def separate(
     nuisance: Rows | None,
     blocks: np.ndarray,
     block_folds: np.ndarray,
-    components: int | None,
 ) -> Separation:
     """``cleaned`` and ``spread`` come from ``signflip.clean``; ``blocks`` has each row's."""
-    loadings, weights = _components(cleaned.features, lagged, components)
+    loadings, weights = _components(cleaned.features, lagged)
     scores, rank, overlap = cleaned.features @ loadings, len(weights), lagged.overlap
     columns = lagged.columns(
         scores, rows.load().mean(axis=0, dtype=float), loadings / spread[:, None], nuisance, blocks
     )
-    layout, order = lagged.layout(drifting=True), np.argsort(columns.blocks, kind="stable")
-    events = Events(layout.starts[order], *(side[order].astype(np.float32) for side in columns[:2]))
+    layout = lagged.layout(drifting=True)
+    events = Events(layout.starts, *(side.astype(np.float32) for side in columns[:2]))
 
     present = np.unique(block_folds[blocks])
     parts = (
@@ -80,10 +77,10 @@ def separate(
     )
     # Taking the common response and the nuisance out first only adds power, so it stops at what a part supports.
     n_removed = int(np.clip(overlap.supported / 6, 1, 1 + columns.n_nuisance))
-    remover = Remover(layout.track, events.part(slice(rank, rank + n_removed)), parts[columns.blocks[order]])
+    remover = Remover(layout.track, events.part(slice(rank, rank + n_removed)), parts[columns.blocks])
     ranked = signflip.is_rare(scores * weights)
     own = (
-        Remover(layout.track, events.part(slice(rank)), 0 * order)
+        Remover(layout.track, events.part(slice(rank)), 0 * layout.starts)
         if ranked and layout.track.filters
         else None
     )
@@ -100,12 +97,12 @@ def separate(
         "kept": float(cleaned.credit[cleaned.credit > 0].mean()),
         "undetermined": (determined[: len(layout.track.window)].sum(axis=1) == 0).tolist() if rank else [],
     }
-    edges = np.searchsorted(columns.blocks[order], np.arange(len(block_folds) + 1))
     return Separation(
         layout,
         overlap.terms,
         events,
-        edges,
+        columns.blocks,
+        len(block_folds),
         remover,
         own,
         inverse,
@@ -127,8 +124,10 @@ def _edge(layout: Layout) -> list[int]:
 
 def _scores(separation: Separation, rows: Array, signal: np.ndarray, device: str) -> Array:
     """``u`` as (block, sensor, time and then the edge, component)."""
-    layout, n_blocks = separation.layout, len(separation.edges) - 1
-    sums = deconvolution.block_sums(signal, separation.events, separation.edges, layout.track.n_lags)
+    layout, n_blocks = separation.layout, separation.n_blocks
+    sums = deconvolution.block_sums(
+        signal, separation.events, separation.blocks, n_blocks, layout.track.n_lags
+    )
     xp, (n_phases, n_steps) = array_namespace(rows), layout.phases.shape
     scores = to_device(sums, device) @ xp.reshape(rows, (-1, rows.shape[2])).T
     scores = xp.reshape(

@@ -70,7 +70,7 @@ def _whiten(
         )
     if lagged is None:
         return signflip.whiten(cleaned, components)
-    return deconvolved.separate(cleaned, spread, lagged, rows, nuisance, blocks, test.block_folds, components)
+    return deconvolved.separate(cleaned, spread, lagged, rows, nuisance, blocks, test.block_folds)
 
 
 def _products(

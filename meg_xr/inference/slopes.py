@@ -77,7 +77,7 @@ def _slopes(fit: Regression | _Lagged | Collinear, block: Block) -> Output:
     for epochs, scale in read_epochs(block, layout.phases):
         signal, terms = stitcher(epochs)
         sums = deconvolution.block_sums(
-            track.centred(signal.astype(float)), events, np.array([0, len(events.starts)]), track.n_lags
+            track.centred(signal.astype(float)), events, 0 * events.starts, 1, track.n_lags
         )
         found = fit.rows @ sums.T
         if fit.stitching.common:

@@ -203,9 +203,20 @@ class Remover:
         return predicted
 
 
-def block_sums(signal: np.ndarray, events: Events, edges: np.ndarray, n_lags: int) -> np.ndarray:
-    """``C`` of each block of events, as (block x sensor, unknown)."""
-    sums = np.empty((len(edges) - 1, signal.shape[1], n_lags, events.instruments.shape[1]), signal.dtype)
-    for block, (first, stop) in zip(sums, pairwise(edges), strict=True):
-        block[:] = lagged_sums(signal, events.starts[first:stop], events.instruments[first:stop], n_lags).T
+def block_sums(
+    signal: np.ndarray, events: Events, blocks: np.ndarray, n_blocks: int, n_lags: int
+) -> np.ndarray:
+    """``C`` of each block, as (block x sensor, unknown). ``blocks`` numbers each event's; events are in order.
+
+    A block is a stretch of the signal, and not a set of events, so that blocks share no noise.
+    """
+    sums = np.zeros((n_blocks, signal.shape[1], n_lags, events.instruments.shape[1]), signal.dtype)
+    opens = np.flatnonzero(np.r_[True, np.diff(blocks) != 0])
+    # A word's own response mostly falls in its own block.
+    edges = np.r_[0, events.starts[opens[1:]] + n_lags // 4, len(signal)].tolist()
+    for block, (first, stop) in zip(blocks[opens], pairwise(edges), strict=True):
+        piece = signal if len(opens) == 1 else np.pad(signal[first:stop], ((n_lags, n_lags), (0, 0)))
+        near = slice(*np.searchsorted(events.starts, [first - n_lags + 1, stop]))
+        starts = events.starts[near] + (len(opens) > 1) * (n_lags - first)
+        sums[block] += lagged_sums(piece, starts, events.instruments[near], n_lags).T
     return sums.reshape(-1, n_lags * events.instruments.shape[1])

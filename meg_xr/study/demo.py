@@ -25,7 +25,7 @@ def prepare_demo(path: Path) -> Path:
     effect = mx.simulate.Effect(
         mx.features.contextual(words, _MODEL), 0.3, place="left temporal", strength=0.3
     )
-    mx.simulate.bids(path / "bids", words, effect, subjects=3, sfreq=200, n_sensors=104)
+    mx.simulate.bids(path / "bids", words, effect, subjects=3, sfreq=200, n_sensors=104, seed=4)
     if not folder.exists("study.yaml"):  # the user may have edited it
         folder.write("study.yaml", packaged("demo.yaml"))
     return path / "study.yaml"

@@ -47,6 +47,21 @@ def test_real_recordings_go_from_file_to_figure_in_twenty_lines(real_data, tmp_p
     assert names["tests"].p_group.item() <= 0.001
     assert len(list(tmp_path.glob("*.png"))) == 2
 
+    # The published regression also adjusts for each reader's own baseline.
+    before = names["kept"].pivot(index="item", columns="subj_nr", values="baseline").sort_index()
+    before = before.reindex(names["n400"].index).to_numpy()
+    surprisal, epochs = names["features"]["surprisal"], names["epochs"]
+    columns = {
+        "surprisal": surprisal / surprisal.where(epochs[:, 0, 0].notnull()).std("word"),
+        "others": names["nuisance"],
+    }
+    columns["baseline"] = (
+        epochs[:, :, 0].copy(data=before[:, None]).reset_coords(drop=True).rename(sensor="feature")
+    )
+    group = mx.population_test(mx.slopes(epochs, mx.features.stack(columns))).isel(feature=0)
+    assert group.population_mean.item() == pytest.approx(-0.176, abs=0.0005)
+    assert group.population_t.item() == pytest.approx(-4.64, abs=0.005)
+
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
 def test_notebook_runs(path, tmp_path):

@@ -11,4 +11,5 @@ models:
 test:
   n_permutations: 2500
   clusters: true
+  cluster_threshold: 4  # above the default of 2, so that noise beside this strong effect does not widen its cluster
   population: false  # three subjects are too few for a claim about new listeners

@@ -3,6 +3,8 @@ import signal
 import subprocess
 import sys
 
+import mne
+import numpy as np
 import pytest
 import xarray as xr
 
@@ -87,3 +89,21 @@ def test_unfetched_meg_masc_names_the_file(meg_xr, campaign, real_data):
     )
     assert (code, output.count("\n")) == (2, 1)
     assert "sub-01_ses-0_task-0_meg.con" in output
+
+
+def test_check_and_the_report_show_how_the_words_were_read(meg_xr, tmp_path):
+    raw = mne.io.RawArray(np.random.default_rng(0).normal(size=(1, 6000)), mne.create_info(1, 100, "eeg"))
+    raw.save(tmp_path / "a_raw.fif")
+    rows = [f"{'[cough]' if n == 1 else f'w{n}'},{1000 + 400 * n}" for n in range(120)]
+    (tmp_path / "tale.csv").write_text("\n".join(["Token,Start (ms)", *rows]))
+    (tmp_path / "study.yaml").write_text(
+        "out: out\ndata: {recordings: [{raw: a_raw.fif, words: tale.csv}]}\npreprocessing: {reject: false}\n"
+        "models: {length: {kind: length}}\ntest: {'null': none}\ncompute: {cluster: threads}\n"
+    )
+    code, output = meg_xr("check", "study.yaml")
+    assert code == 0 and "text = Token, onset = Start (ms)" in output
+    assert meg_xr("run", "study.yaml")[0] == 0
+    page = (tmp_path / "out" / "report.html").read_text()
+    for said in (output, page):
+        assert "[cough]" in said and "w0 w2 w3" in said and "Start (ms)" in said
+    assert "artefacts" not in page

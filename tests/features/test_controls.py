@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from meg_xr import InputError, features
+from meg_xr import InputError, features, simulate
 
 
 @pytest.fixture
@@ -58,3 +58,13 @@ def test_columns_are_numbers_or_one_hot(words):
 def test_a_gap_or_typo_among_numbers_is_refused_by_word(words, value):
     with pytest.raises(InputError, match="'rate' has no finite number for 1 of the words .first: a/0001"):
         features.columns(words.assign(rate=[1, value, 2, 3, 4, 5]), ["rate"])
+
+
+def test_words_that_are_each_a_story_have_no_gaps_or_neighbours():
+    items = simulate.stories().head(9)
+    items = items.assign(story=[f"list#{n}" for n in range(9)]).drop(columns="sequence_id")
+    assert features.timing(items).feature.values.tolist() == ["duration"]
+    with pytest.raises(InputError, match="story of its own"):
+        features.timing(items, ["gap_after"])
+    with pytest.raises(InputError, match="story of its own"):
+        features.neighbours(features.length(items))

@@ -182,3 +182,44 @@ def test_files_outside_bids_give_the_bids_result(campaign, tmp_path, monkeypatch
     mx.run_study(write_study(tmp_path / "study.yaml", out="out", data={source: data}, **settings))
     r2 = xr.open_zarr(tmp_path / "out" / "results.zarr").r2
     np.testing.assert_allclose(r2[0, 0], campaign.expected.r2[0, 0], atol=1e-5)
+
+
+def test_slopes_are_adjusted_as_the_test_is_and_a_dependent_model_goes_without(tmp_path):
+    words = mx.simulate.stories().groupby("story").head(100)
+    effect = mx.simulate.Effect(mx.features.length(words))
+    epochs = mx.simulate.epochs(words, effect, n_sensors=2, out=tmp_path / "epochs.zarr")
+    models = {
+        "length": {"kind": "length", "beyond": "frequency"},
+        "twice": {"kind": "stack", "of": ["length", "again"]},
+        "wide": {"kind": "random", "dimensions": 21},
+    }
+    study = write_study(
+        tmp_path / "study.yaml",
+        out="out",
+        data={"epochs": "epochs.zarr"},
+        features={"frequency": {"kind": "frequency"}, "again": {"kind": "length"}},
+        models=models,
+        test={"n_permutations": 99, "deconvolve": False},
+        compute={"cluster": "threads"},
+    )
+    mx.run_study(study)
+    results = xr.open_zarr(tmp_path / "out" / "results.zarr").load()
+    nuisance = mx.features.frequency(words)
+    direct = mx.slopes(epochs, mx.features.length(words), nuisance=nuisance, deconvolve=False)
+    np.testing.assert_allclose(results.slope, direct.slope, rtol=1e-5)
+    assert not results.deconvolved.any() and not results.slope_deconvolved.any()
+    assert "'twice' has no slopes" in results.notes
+
+
+@pytest.mark.parametrize(
+    ("model", "cause"),
+    [
+        ({"kind": "joint", "of": ["length", "random"], "components": 2}, "penalty per band"),
+        ({"kind": "joint", "of": ["length"], "partition": True}, "two or more bands"),
+    ],
+)
+def test_check_refuses_bands_that_a_run_would(campaign, tmp_path, model, cause):
+    settings = yaml.safe_load(campaign.study.read_text()) | {"data": {"bids": str(campaign.folder / "bids")}}
+    settings["models"]["odd"] = model
+    with pytest.raises(mx.InputError, match=cause):
+        running.inspect_study(load_study(write_study(tmp_path / "study.yaml", **settings)))

@@ -103,8 +103,8 @@ class Lagged:
     nuisance_kept: Allotment
     content: str
 
-    def layout(self, *, drifting: bool = False) -> Layout:
-        return self.overlap.layout(self.events, self.stride, drifting=drifting)
+    def layout(self, blocks: np.ndarray | None = None) -> Layout:
+        return self.overlap.layout(self.events, self.stride, blocks)
 
     @property
     def with_epochs(self) -> np.ndarray:
@@ -257,7 +257,16 @@ class LaggedPlanner:
         layout = overlap.layout(events, stride)
         filters = [(samples.start, taps) for samples, taps in layout.track.filters]
         kinds = [events[name].to_numpy() for name in ("row", "kind", "recording")]
-        return digest(layout.starts, filters, kinds, overlap.times, overlap.baseline, overlap.terms, stride)
+        return digest(
+            layout.starts,
+            filters,
+            kinds,
+            overlap.times,
+            overlap.baseline,
+            overlap.terms,
+            overlap.is_array,
+            stride,
+        )
 
 
 class _Lookup:

@@ -14,7 +14,7 @@ import xarray as xr
 from meg_xr.encoding.problem import Problem
 from meg_xr.encoding.responses import Block, Subject
 from meg_xr.errors import AnalysisWarning, InputError
-from meg_xr.kernels.deconvolution import Track
+from meg_xr.kernels.deconvolution import Track, edges_between
 from meg_xr.kernels.stitching import Terms, needed_terms
 from meg_xr.scheduling import Unit, run
 from meg_xr.schema import SENSOR_CHUNK, text
@@ -26,7 +26,7 @@ Deconvolve = bool | Literal["auto"]
 LAST_LAG = 1.2  # s; with a shorter model, a late response shows up at earlier times
 _COARSEST = 100.0  # Hz
 _SAMPLES_PER_UNKNOWN = 4
-_STRETCHES = 64
+_MOST_LAGS = 1500
 
 
 @dataclass
@@ -53,6 +53,7 @@ class Overlap:
     highpass: list[tuple[float, ...]]  # by recording
     times: np.ndarray
     baseline: np.ndarray | None  # the times whose mean was subtracted, where that is known
+    is_array: bool  # whether nothing is known of how the epochs were made
     terms: Terms = Terms()  # noqa: RUF009 (a tuple)
 
     @property
@@ -89,8 +90,8 @@ class Overlap:
         reach = int(np.ceil((LAST_LAG - self.times[0]) * rate - 1e-6)) + 1
         return before + max(len(self.times) // stride, reach), before
 
-    def layout(self, events: pd.DataFrame, stride: int = 1, *, drifting: bool = False) -> Layout:
-        """Place ``events``, which are this subject's and perhaps more. ``drifting`` frees each stretch's level."""
+    def layout(self, events: pd.DataFrame, stride: int = 1, blocks: np.ndarray | None = None) -> Layout:
+        """Place ``events``, which are this subject's and perhaps more. Each of their ``blocks`` has a free level."""
         rate, (n_lags, before), n_steps = self.sfreq / stride, self.lags(stride), len(self.times) // stride
         starts, filters, end = np.empty(len(events), np.int64), [], 0
         for recording, rows in events.groupby("recording").indices.items():
@@ -107,13 +108,13 @@ class Overlap:
         if self.terms.levels:  # the overlaps cannot say how one run of epochs lies against another
             ordered = np.sort(epochs)
             levels = np.r_[0, ordered[1:][np.diff(ordered) >= n_steps], end]
-        elif drifting:
-            recordings = events["recording"].to_numpy()
-            firsts = [starts[recordings == number].min() - n_lags for number in np.unique(recordings)]
-            lengths = np.diff([*firsts, end])
-            pieces = np.maximum(1, lengths // max(end // _STRETCHES, 10 * n_lags))
-            spread = zip(firsts, lengths, pieces, strict=True)
-            levels = np.r_[*(first + length * np.arange(n) // n for first, length, n in spread), end]
+        if blocks is not None:
+            edges = edges_between(starts, blocks, n_lags)
+            # Blocks that are scattered in time share a level, or little would be left of slow responses.
+            edges = edges[np.unique(edges // n_lags, return_index=True)[1]]
+            levels = np.unique(
+                np.r_[0, levels, edges, edges_between(starts, events["recording"].to_numpy(), n_lags), end]
+            )
         phases = np.arange(len(self.times) - stride * (n_steps - 1))[:, None] + stride * np.arange(n_steps)
         window = before + np.arange(n_steps)
         return Layout(Track(n_lags, window, observed, filters, levels), starts, epochs, phases)
@@ -213,10 +214,15 @@ def _candidates(given: xr.DataArray, problem: Problem) -> dict[str, list[Overlap
     usual = (settings["l_freq"],) if settings.get("l_freq") and "truth" not in epochs.attrs else ()
     names = text(np.atleast_1d(given["session"].values)) if "session" in given.coords else None
     found: dict[str, list[Overlap]] = {}
-    for subject in problem.subjects:
+    for position, subject in enumerate(problem.subjects):
         labels, numbers = text(table.index[subject.words]), subject.blocks[0].rows % epochs.sizes["session"]
         own = [timeline for timeline in recorded if timeline.subject == subject.label]
         edges = (own or recorded)[0].highpass if recorded else usual
+        if "onset" in epochs.coords and set(epochs["onset"].dims) == {
+            "word",
+            "subject",
+        }:  # as xr.concat makes it
+            table["onset"] = epochs["onset"].isel(subject=position).to_series()
         listed = [
             Timeline(subject.label, str(number), onsets.set_axis(text(onsets.index)), edges)
             for number in np.unique(numbers)
@@ -231,7 +237,9 @@ def _candidates(given: xr.DataArray, problem: Problem) -> dict[str, list[Overlap
                 events["duration"] = durations.reindex(events["label"]).fillna(0).to_numpy()
                 events["selected"] = events["label"].isin(text(table.index))
                 highpass = [timeline.highpass for timeline in timelines]
-                found[subject.label].append(Overlap(events, highpass, times, _baseline(settings, times)))
+                found[subject.label].append(
+                    Overlap(events, highpass, times, _baseline(settings, times), "h_freq" not in settings)
+                )
     return found
 
 
@@ -305,7 +313,11 @@ def find_overlaps(
         else:
             levels, common = found["terms"]
             overlaps[label] = replace(own[found["candidate"]], terms=Terms(levels or baselined, common))
-            if not forced and overlaps[label].supported < 1:
+            if overlaps[label].lags(overlaps[label].coarsest)[0] > _MOST_LAGS:
+                obstacles.append(
+                    f"Epochs of over {_MOST_LAGS:,} times at about 100 Hz are too long to deconvolve."
+                )
+            elif not forced and overlaps[label].supported < 1:
                 obstacles.append(f"Subject {label}'s epochs are too few or too short to separate responses.")
     if obstacles and forced:
         raise InputError(f"{obstacles[0]} Correct that, or pass deconvolve=False.")

@@ -1,5 +1,7 @@
 """Each block's scores with overlapping responses separated, for the sign-flip null."""
 
+import sys
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +12,7 @@ from meg_xr.encoding.lagged import Lagged, leading_axes
 from meg_xr.encoding.models import Rows
 from meg_xr.encoding.overlap import Layout, read_epochs
 from meg_xr.encoding.responses import Block
+from meg_xr.errors import AnalysisWarning
 from meg_xr.kernels import deconvolution, signflip
 from meg_xr.kernels.arrays import Array, column_dots, to_device, to_numpy
 from meg_xr.kernels.decompose import RANK_TOLERANCE, leading_eigen
@@ -39,7 +42,7 @@ class Separation:
     about: dict[str, Any]
 
     def __sizeof__(self) -> int:
-        return self.rows.nbytes + sum(matrix.nbytes for matrix, _ in self.remover.factors)
+        return self.rows.nbytes + sum(map(sys.getsizeof, self.remover.solvers))
 
 
 def _components(columns: np.ndarray, lagged: Lagged) -> tuple[np.ndarray, np.ndarray]:
@@ -47,7 +50,9 @@ def _components(columns: np.ndarray, lagged: Lagged) -> tuple[np.ndarray, np.nda
     axes = leading_axes(columns, lagged.kept)
     scores = columns @ axes
     values, turn = leading_eigen(scores.T @ scores)
-    penalty = signflip.penalty(values.sum(), max(1, len(values)))
+    if not len(values):  # nothing is left of the features, and one column of zeros gives p = 1
+        return np.zeros((columns.shape[1], 1)), np.zeros(1)
+    penalty = signflip.penalty(values.sum(), len(values))
     return axes @ turn * np.sqrt(len(columns) / values), np.sqrt(values / (values + penalty))
 
 
@@ -66,7 +71,7 @@ def separate(
     columns = lagged.columns(
         scores, rows.load().mean(axis=0, dtype=float), loadings / spread[:, None], nuisance, blocks
     )
-    layout = lagged.layout(drifting=True)
+    layout = lagged.layout(columns.blocks)
     events = Events(layout.starts, *(side.astype(np.float32) for side in columns[:2]))
 
     present = np.unique(block_folds[blocks])
@@ -90,12 +95,13 @@ def separate(
     credit = (np.sqrt(kept[first] * kept[second]) * (first != second)).astype(np.float32)
 
     lags = np.r_[layout.track.window, _edge(layout)].astype(int)
-    inverse, determined = deconvolution.inverse_rows(layout.track, events, lags, rank)
+    inverse, determined = deconvolution.Solver(layout.track, events).rows(lags, rank)
     inverse *= (determined * weights * len(scores)).astype(np.float32)[..., None]
     about = {
         "ranked": ranked,
         "kept": float(cleaned.credit[cleaned.credit > 0].mean()),
-        "undetermined": (determined[: len(layout.track.window)].sum(axis=1) == 0).tolist() if rank else [],
+        "undetermined": (determined[: len(layout.track.window)].sum(axis=1) == 0).tolist()
+        * bool(weights.any()),
     }
     return Separation(
         layout,
@@ -193,3 +199,23 @@ def pair_products(separation: Separation, block: Block, device: str) -> tuple[np
         observed[:, layout.phases[:, separation.about["undetermined"]].ravel()] = np.nan
     products[np.isnan(observed)] = 0
     return products.reshape(n_sensors * n_times, -1), observed.ravel(), withheld
+
+
+def warn_of_withheld_times(model: str, about: list[dict[str, Any]]) -> None:
+    """``about`` is what each subject's test recorded."""
+    if count := sum(one.get("withheld", 0) for one in about):
+        message = (
+            f"The response to {model!r} is still strong at the last time that the epochs show, so its times cannot "
+            f"be told from later ones. {count} of the subjects' sensors have no result. Use longer epochs."
+        )
+        warnings.warn(message, AnalysisWarning, stacklevel=4)
+    if any(any(one.get("undetermined", [])) for one in about):
+        warn_of_undetermined_times(model)
+
+
+def warn_of_undetermined_times(model: str) -> None:
+    message = (
+        f"The words are too few, or {model!r} repeats too regularly, to tell some of its times from those of its "
+        "neighbours. These times have no result."
+    )
+    warnings.warn(message, AnalysisWarning, stacklevel=3)

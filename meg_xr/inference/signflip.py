@@ -241,7 +241,7 @@ def sign_flip_test(
         if (kept := min(one["kept"] for one in about)) < 0.5:
             message = f"Power is low for {model.name!r}: the nuisance features use {1 - kept:.0%} of each fold's words."
             warnings.warn(message, AnalysisWarning, stacklevel=3)
-        _warn_of_withheld_times(model.name, about)
+        deconvolved.warn_of_withheld_times(model.name, about)
     n_blocks = len(test.test.block_folds)
     if 2.0 ** (1 - n_blocks) > draws.LEVEL:
         draws.warn_if_too_few(2.0 ** (1 - n_blocks), 1, f"The words make only {n_blocks} blocks.")
@@ -249,18 +249,3 @@ def sign_flip_test(
     values = dict(zip(_SUBJECT_NAMES[:wanted], table[:, :, :-1], strict=False))
     values |= dict(zip(_GROUP_NAMES[:wanted], table[:, :, -1], strict=False))
     return values, {"n_blocks": n_blocks, "ranked": ranked, "deconvolution": test.deconvolution}
-
-
-def _warn_of_withheld_times(model: str, about: list[dict[str, Any]]) -> None:
-    if count := sum(one.get("withheld", 0) for one in about):
-        message = (
-            f"The response to {model!r} is still strong at the last time that the epochs show, so its earlier "
-            f"times cannot be told from later ones. {count} of the subjects' sensors have no result. Use longer epochs."
-        )
-        warnings.warn(message, AnalysisWarning, stacklevel=4)
-    if any(any(one.get("undetermined", [])) for one in about):
-        message = (
-            f"The words are too few, or {model!r} repeats too regularly, to tell some of its times from those of "
-            "its neighbours. These times have no result."
-        )
-        warnings.warn(message, AnalysisWarning, stacklevel=4)

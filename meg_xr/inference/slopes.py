@@ -1,7 +1,8 @@
 """``slopes``: signed, unshrunk regression effects of a few features."""
 
 import json
-from dataclasses import dataclass
+import warnings
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ from meg_xr.encoding.models import Model, Rows, join
 from meg_xr.encoding.overlap import Deconvolve, Layout, Overlap, check_deconvolve, find_overlaps, read_epochs
 from meg_xr.encoding.problem import NO_FOLDS, make_problem
 from meg_xr.encoding.responses import Block
-from meg_xr.errors import InputError
+from meg_xr.errors import AnalysisWarning, InputError
+from meg_xr.inference.deconvolved import warn_of_undetermined_times
 from meg_xr.kernels import deconvolution
 from meg_xr.kernels.arrays import normalise
 from meg_xr.kernels.regression import Collinear, Regression, regression
@@ -23,6 +25,7 @@ from meg_xr.schema import SENSOR_CHUNK, check_dims, labelled
 from meg_xr.store import Location, Output, digest
 
 MAX_COLUMNS = 1000
+_OFFSET_ERRORS = 4
 _VERSION = 1
 
 
@@ -40,6 +43,28 @@ class _Lagged:
     rows: np.ndarray  # (step, feature, unknown): from C to slopes
     baseline: np.ndarray | None
     levels: np.ndarray  # the features that absorb the common response
+    used: np.ndarray  # those that are not all zero
+    offset: "_Offset | None"
+
+
+@dataclass
+class _Offset:
+    """A constant in the signal as one more unknown. The regression would otherwise take it for a response."""
+
+    row: np.ndarray  # (unknown,): from C to the sum of the fitted signal
+    freedom: float  # the samples' worth of a constant that the responses cannot imitate
+    is_removed: bool
+
+    def of(self, signal: np.ndarray, sums: np.ndarray, observed: np.ndarray) -> np.ndarray:
+        """Each channel's offset, or 0 where noise could explain it."""
+        offset = (signal.sum(axis=0) - sums @ self.row) / self.freedom
+        return offset * (
+            np.abs(offset) > _OFFSET_ERRORS * signal[observed].std(axis=0) / np.sqrt(self.freedom)
+        )
+
+
+def _sums(signal: np.ndarray, events: deconvolution.Events, track: deconvolution.Track) -> np.ndarray:
+    return deconvolution.block_sums(signal, events, 0 * events.starts, 1, track.n_lags)
 
 
 def _regression(rows: Rows, nuisance: Rows | None) -> Regression | Collinear:
@@ -53,12 +78,27 @@ def _over_lags(fit: Regression | Collinear, lagged: Lagged, nuisance: Rows | Non
     columns = lagged.columns(fit.scores, fit.mean, fit.loadings, nuisance, np.zeros(n_rows, int))
     layout = lagged.layout()
     events = deconvolution.Events(layout.starts, columns.regressors, columns.instruments)
-    inverse, determined = deconvolution.inverse_rows(layout.track, events, layout.track.window, rank + 1)
+    track, solver, offset = layout.track, deconvolution.Solver(layout.track, events), None
+    inverse, determined = solver.rows(track.window, rank + 1)
+    if not track.filters and not len(track.levels):
+        ones = track.observed[:, None].astype(float)
+        row = solver.combined(_sums(ones, replace(events, instruments=events.regressors), track))[0]
+        freedom = ones.sum() - _sums(ones, events, track)[0] @ row
+        offset = _Offset(row, freedom, lagged.overlap.is_array) if freedom > 1 else None
     mapping = fit.mapping * np.r_[np.ones(rank), columns.regressors[:, rank].max()]
     rows = mapping @ inverse
     shares = np.abs(mapping) / np.abs(mapping).max(axis=1, keepdims=True)
     rows[(~determined @ (shares > 1e-6).T)] = np.nan
-    return _Lagged(layout, lagged.overlap.terms, events, rows, lagged.overlap.baseline, fit.levels)
+    return _Lagged(
+        layout,
+        lagged.overlap.terms,
+        events,
+        rows,
+        lagged.overlap.baseline,
+        fit.levels,
+        np.isfinite(mapping[:, -1]),
+        offset,
+    )
 
 
 def _slopes(fit: Regression | _Lagged | Collinear, block: Block) -> Output:
@@ -73,12 +113,16 @@ def _slopes(fit: Regression | _Lagged | Collinear, block: Block) -> Output:
             parts.append(fit.mapping @ coefficients)
         return Output({"slopes": np.hstack(parts).reshape(len(fit.mapping), -1, n_times)})
     layout, track, events = fit.layout, fit.layout.track, fit.events
+    has_offset = False
     stitcher = Stitcher(layout.epochs, len(layout.track.window), len(track.observed), fit.stitching)
     for epochs, scale in read_epochs(block, layout.phases):
         signal, terms = stitcher(epochs)
-        sums = deconvolution.block_sums(
-            track.centred(signal.astype(float)), events, 0 * events.starts, 1, track.n_lags
-        )
+        signal = track.centred(signal.astype(float))
+        sums = _sums(signal, events, track)
+        if fit.offset and (offsets := fit.offset.of(signal, sums, track.observed)).any():
+            if fit.offset.is_removed:
+                sums = _sums(track.centred(signal - offsets), events, track)
+            has_offset = not fit.offset.is_removed
         found = fit.rows @ sums.T
         if fit.stitching.common:
             found[:, fit.levels] += terms[-len(found) :, None]
@@ -87,7 +131,11 @@ def _slopes(fit: Regression | _Lagged | Collinear, block: Block) -> Output:
         if fit.baseline is not None:
             values -= values[:, :, fit.baseline].mean(axis=2, keepdims=True)
         parts.append(values * scale[:, None])
-    return Output({"slopes": np.concatenate(parts, axis=1)})
+    has_slopes = np.isfinite(fit.rows[..., 0])
+    return Output(
+        {"slopes": np.concatenate(parts, axis=1)},
+        {"undetermined": bool((~has_slopes & fit.used).any()), "offset": has_offset},
+    )
 
 
 def slopes(
@@ -167,6 +215,14 @@ def slopes(
                 "out; only one set of one-hot columns may be complete."
             )
         values[position, :, sensors] = results[unit].read("slopes")
+    if any(result.attrs.get("undetermined") for result in results.values()):
+        warn_of_undetermined_times(model.name)
+    if any(result.attrs.get("offset") for result in results.values()):
+        message = (
+            "The signal has an offset or drift and no high-pass. As in MNE's linear_regression_raw, the slopes take "
+            "that for a response. Give the epochs an l_freq or a baseline."
+        )
+        warnings.warn(message, AnalysisWarning, stacklevel=2)
     coords = problem.coords(models=False)
     coords |= {
         "feature": model.columns,

@@ -147,24 +147,44 @@ def _ridge(track: Track, events: Events) -> np.ndarray:
     return np.repeat(by_lag, events.regressors.shape[1]).astype(events.regressors.dtype)
 
 
-def _factorise(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The LU factors of the transpose, which LAPACK finds in place."""
-    return linalg.lu_factor(matrix.T, overwrite_a=True, check_finite=False)
+class Solver:
+    """``G``, factorised."""
 
+    def __init__(self, track: Track, events: Events) -> None:
+        self._ridge, self._width = _ridge(track, events), events.regressors.shape[1]
+        # LAPACK factorises the transpose in place.
+        self._matrix, self._pivots = linalg.lu_factor(
+            gram(track, events).T, overwrite_a=True, check_finite=False
+        )
 
-def inverse_rows(track: Track, events: Events, lags: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of ``G^-1`` for the first ``width`` columns at ``lags``, as (lag, column, unknown).
+    def __sizeof__(self) -> int:
+        return self._matrix.nbytes
 
-    Also returns which of them the data determine. The others would be a blend of lags or columns.
-    """
-    matrix, _ = factors = _factorise(gram(track, events))
-    wanted = (lags[:, None] * events.regressors.shape[1] + np.arange(width)).ravel()
-    picks = np.zeros((len(wanted), len(matrix)), matrix.dtype)
-    picks[np.arange(len(wanted)), wanted] = 1
-    rows = linalg.lu_solve(factors, picks.T, overwrite_b=True, check_finite=False).T
-    # With a ridge r, the estimates are (I - G^-1 r) w.
-    blur = np.sqrt(np.einsum("ij,ij,j->i", rows, rows, _ridge(track, events) ** 2))
-    return rows.reshape(len(lags), width, -1), blur.reshape(len(lags), width) <= _MOST_BLUR
+    def _solve(self, right: np.ndarray, *, transposed: bool) -> np.ndarray:
+        # SciPy renumbers the pivots in place, and other threads share them.
+        factors = self._matrix, self._pivots.copy()
+        return linalg.lu_solve(factors, right, int(not transposed), overwrite_b=True, check_finite=False)
+
+    def weights(self, sums: np.ndarray) -> np.ndarray:
+        """``G^-1 C`` for (unknown, channel) sums, which are overwritten."""
+        return self._solve(sums, transposed=False)
+
+    def combined(self, mixtures: np.ndarray) -> np.ndarray:
+        """``mixtures @ G^-1``: the rows that take ``C`` to these combinations of unknowns. They are overwritten."""
+        return self._solve(mixtures.T, transposed=True).T
+
+    def rows(self, lags: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+        """The rows of ``G^-1`` for the first ``width`` columns at ``lags``, as (lag, column, unknown).
+
+        Also returns which of them the data determine. The others would be a blend of lags or columns.
+        """
+        wanted = (lags[:, None] * self._width + np.arange(width)).ravel()
+        picks = np.zeros((len(wanted), len(self._matrix)), self._matrix.dtype)
+        picks[np.arange(len(wanted)), wanted] = 1
+        rows = self.combined(picks)
+        # With a ridge r, the estimates are (I - G^-1 r) w.
+        blur = np.sqrt(np.einsum("ij,ij,j->i", rows, rows, self._ridge**2))
+        return rows.reshape(len(lags), width, -1), blur.reshape(len(lags), width) <= _MOST_BLUR
 
 
 class Remover:
@@ -177,7 +197,7 @@ class Remover:
     def __init__(self, track: Track, events: Events, parts: np.ndarray) -> None:
         self.track, self.events = track, events
         self.parts = [np.flatnonzero(parts == part) for part in np.unique(parts)]
-        self.factors = [_factorise(gram(track, events.part(events=own))) for own in self.parts]
+        self.solvers = [Solver(track, events.part(events=own)) for own in self.parts]
 
     def __call__(self, signal: np.ndarray) -> np.ndarray:
         """Works in place, on a centred (sample, sensor) signal."""
@@ -188,11 +208,9 @@ class Remover:
         """The fitted response as it was before the high-pass."""
         n_lags, events, predicted = self.track.n_lags, self.events, np.zeros_like(signal)
         flat, size = predicted.reshape(-1), n_lags * signal.shape[1]
-        for own, (matrix, pivots) in zip(self.parts, self.factors, strict=True):
+        for own, solver in zip(self.parts, self.solvers, strict=True):
             sums = lagged_sums(signal, events.starts[own], events.instruments[own], n_lags)
-            sums = sums.transpose(1, 0, 2).reshape(len(matrix), -1)
-            # LAPACK's wrapper renumbers the pivots in place, and other threads share them.
-            weights = linalg.lu_solve((matrix, pivots.copy()), sums, trans=1, check_finite=False)
+            weights = solver.weights(sums.transpose(1, 0, 2).reshape(-1, signal.shape[1]))
             weights = weights.reshape(n_lags, -1, signal.shape[1]).transpose(1, 0, 2).reshape(-1, size)
             for some in np.array_split(own, 1 + len(own) * size // _GATHER_VALUES):
                 responses = events.regressors[some] @ weights
@@ -203,6 +221,12 @@ class Remover:
         return predicted
 
 
+def edges_between(starts: np.ndarray, groups: np.ndarray, n_lags: int) -> np.ndarray:
+    """The samples at which the events' group changes, placed so that most of a response stays with its event."""
+    opens = np.flatnonzero(np.diff(groups)) + 1
+    return np.minimum(starts[opens] + n_lags // 4, np.maximum(starts[opens], starts[opens - 1] + n_lags))
+
+
 def block_sums(
     signal: np.ndarray, events: Events, blocks: np.ndarray, n_blocks: int, n_lags: int
 ) -> np.ndarray:
@@ -211,12 +235,10 @@ def block_sums(
     A block is a stretch of the signal, and not a set of events, so that blocks share no noise.
     """
     sums = np.zeros((n_blocks, signal.shape[1], n_lags, events.instruments.shape[1]), signal.dtype)
-    opens = np.flatnonzero(np.r_[True, np.diff(blocks) != 0])
-    # A word's own response mostly falls in its own block.
-    edges = np.r_[0, events.starts[opens[1:]] + n_lags // 4, len(signal)].tolist()
-    for block, (first, stop) in zip(blocks[opens], pairwise(edges), strict=True):
-        piece = signal if len(opens) == 1 else np.pad(signal[first:stop], ((n_lags, n_lags), (0, 0)))
+    edges = [0, *edges_between(events.starts, blocks, n_lags).tolist(), len(signal)]
+    for block, (first, stop) in zip(blocks[np.r_[True, np.diff(blocks) != 0]], pairwise(edges), strict=True):
+        piece = signal if len(edges) == 2 else np.pad(signal[first:stop], ((n_lags, n_lags), (0, 0)))
         near = slice(*np.searchsorted(events.starts, [first - n_lags + 1, stop]))
-        starts = events.starts[near] + (len(opens) > 1) * (n_lags - first)
+        starts = events.starts[near] + (len(edges) > 2) * (n_lags - first)
         sums[block] += lagged_sums(piece, starts, events.instruments[near], n_lags).T
     return sums.reshape(-1, n_lags * events.instruments.shape[1])

@@ -255,3 +255,35 @@ def test_noise_alone_is_rejected_at_the_nominal_rate_in_few_words():
         assert tests.deconvolved.item()
         assert 0.03 < (tests.p <= 0.05).mean() < 0.06
         assert tests.statistic.mean() < 0.03
+
+
+@pytest.mark.parametrize("period", [0.3, 0.5, 0.7])
+def test_evenly_spaced_events_keep_their_power(words, period):
+    even = words.assign(onset=4 + period * words.groupby("story").cumcount(), duration=0.25)
+    plain, separated = both(imported(even, heard(even, {0.3: 1}, subjects=1)), features_of(even))
+    assert only_near(marked(separated), 300)
+    assert separated.statistic.max() > 0.85 * plain.statistic.max()
+
+
+def test_a_feature_that_alternates_at_a_fixed_rate_gets_no_times(words):
+    even = words.assign(onset=4 + 0.3 * words.groupby("story").cumcount(), size=[1.0, -1.0] * 800)
+    epochs = imported(even, heard(even, {0.3: 1}, subjects=1))
+    with pytest.warns(mx.AnalysisWarning, match="repeats too regularly"):
+        assert not marked(mx.permutation_test(epochs, features_of(even), n_permutations=99))
+    with pytest.warns(mx.AnalysisWarning, match="repeats too regularly"):
+        assert mx.slopes(epochs, features_of(even)).slope.isnull().all()
+
+
+def test_nothing_is_found_beyond_the_features_themselves(words, planted):
+    features = features_of(words)
+    assert (mx.permutation_test(planted, features, nuisance=2 * features, n_permutations=19).p == 1).all()
+
+
+def test_subjects_joined_by_xarray_keep_their_own_onsets(words, planted):
+    slower = words.assign(onset=(1.2 * words["onset"]).round(2))
+    other = imported(slower, heard(slower, {0.3: 1}, subjects=1)).assign_coords(subject=["slow"])
+    joined = xr.concat([planted, other], "subject", coords="different", compat="equals")
+    found, alone = (
+        mx.permutation_test(one, features_of(words), n_permutations=19) for one in (joined, other)
+    )
+    np.testing.assert_allclose(found.statistic.sel(subject=["slow"]), alone.statistic, atol=1e-3)

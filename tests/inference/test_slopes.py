@@ -99,6 +99,18 @@ def test_filtered_slopes_recover_the_planted_waveform_with_its_sign():
     assert group.population_high.sel(time=0.3) < 0
 
 
+def test_an_offset_is_taken_out_of_an_array_and_pointed_out_in_an_unfiltered_recording(tmp_path):
+    words = spoken(1200, stories=1)
+    raw = recording(words, {0.3: 1}).apply_function(lambda signal: signal + 2e-5)
+    raw.save(tmp_path / "a_raw.fif", verbose="error")
+    epochs = mx.make_epochs([mx.Recording(tmp_path / "a_raw.fif", words)], l_freq=None, h_freq=None)
+    with pytest.warns(mx.AnalysisWarning, match="has an offset"):
+        mx.slopes(epochs, features_of(words))
+    found = mx.slopes(mx.from_array(epochs.values, words, times=epochs.time.values), features_of(words)).slope
+    truth = 1e-6 * np.exp(-0.5 * ((epochs.time.values - 0.3) / 0.04) ** 2)
+    np.testing.assert_allclose(found[0, 0], [truth, 0 * truth], atol=0.4e-6)
+
+
 def test_population_test_of_slopes_is_two_sided_as_in_mne_and_scipy():
     epochs, features = problem(n_features=2, subjects=8, effect=0.1)
     effects = mx.slopes(epochs, features)

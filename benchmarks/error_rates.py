@@ -1,6 +1,6 @@
 """False-positive rates and power of every test, on simulated responses over MEG-MASC's real onsets.
 
-    python -m benchmarks.error_rates [--replicates N] [CASE ...]
+    python -m benchmarks.error_rates [--replicates N] [--overlap] [CASE ...]
 
 A replicate is 12 new subjects of 20 sensors x 20 times, tested as three groups of four with their own
 draws, and as one population. Exits with 1 if a default test exceeds its nominal rate beyond chance.
@@ -97,7 +97,7 @@ def space(name: str) -> xr.DataArray:
     return as_features(words, words.groupby("story").cumcount().to_numpy())
 
 
-def simulate(case: Case, seed: int) -> xr.DataArray:
+def simulate(case: Case, seed: int, overlap: bool) -> xr.DataArray:
     words = real_words()
     unrelated = as_features(words, np.random.default_rng(seed).normal(size=len(words)))
     words = words[words["story"] == words["story"].iloc[-1]] if case.one_story else words
@@ -106,15 +106,15 @@ def simulate(case: Case, seed: int) -> xr.DataArray:
     if case.strength:
         effects = [mx.simulate.Effect(space(case.features), 0.3, strength=case.strength)]
     size = {"subjects": 12, "n_sensors": 20, "tmin": 0.2, "tmax": 0.39, "seed": seed}
-    return mx.simulate.epochs(words, effects, noise=case.noise, missing=case.missing, overlap=False, **size)
+    return mx.simulate.epochs(words, effects, noise=case.noise, missing=case.missing, overlap=overlap, **size)
 
 
-def replicate(name: str, number: int) -> dict[str, list[list[float]]]:
+def replicate(name: str, number: int, overlap: bool) -> dict[str, list[list[float]]]:
     """For each test and each independent dataset, the share of targets rejected at each level, or whether any is."""
     start = time.process_time()
     warnings.simplefilter("ignore", mx.AnalysisWarning)
     case, seed = CASES[name], 1000 * list(CASES).index(name) + number
-    epochs, models = simulate(case, seed), {"model": space(case.features)}
+    epochs, models = simulate(case, seed, overlap), {"model": space(case.features)}
     peak = {"sensor": mx.simulate.truth(epochs).peak_sensor.item(), "time": 0.3} if case.strength else {}
     found = defaultdict(list)
 
@@ -177,15 +177,15 @@ def cell(test: str, datasets: np.ndarray, is_null: bool) -> tuple[str, bool]:
     )
 
 
-def run_case(name: str, replicates: int, pool: ProcessPoolExecutor) -> dict[str, Any]:
+def run_case(name: str, replicates: int, overlap: bool, pool: ProcessPoolExecutor) -> dict[str, Any]:
     """Kept in the scratch folder, so that an interrupted table resumes."""
-    file = SCRATCH / "error_rates" / f"{list(CASES).index(name)}-{replicates}.json"
+    file = SCRATCH / "error_rates" / f"{list(CASES).index(name)}-{replicates}-{overlap}.json"
     if not file.exists():
         case, found = CASES[name], defaultdict(list)
         for needed in {case.features, case.nuisance or "three"}:
             space(needed)
         count = replicates // (3 if case.strength else 2 if case.slow else 1)
-        for one in pool.map(replicate, [name] * count, range(count)):
+        for one in pool.map(replicate, [name] * count, range(count), [overlap] * count):
             for test, datasets in one.items():
                 found[test] += datasets
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -197,11 +197,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", type=int, help="positions in the table; default all")
     parser.add_argument("--replicates", type=int, default=20)
+    parser.add_argument(
+        "--overlap", action="store_true", help="let responses overlap, so that they are deconvolved"
+    )
     arguments = parser.parse_args()
     names = [list(CASES)[position] for position in arguments.cases] or list(CASES)
     os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
-        done = {name: run_case(name, arguments.replicates, pool) for name in names}
+        done = {name: run_case(name, arguments.replicates, arguments.overlap, pool) for name in names}
     table = {name: result["tests"] for name, result in done.items() if not CASES[name].strength}
     table["All null cases"] = {
         test: [one for tests in table.values() for one in tests.get(test, [])]

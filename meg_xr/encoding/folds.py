@@ -11,7 +11,7 @@ import xarray as xr
 
 from meg_xr.errors import InputError
 from meg_xr.io.item_lists import ITEM_LIST, whole_stories
-from meg_xr.io.stimulus import heard_ranks
+from meg_xr.io.stimulus import REPEAT_OF, heard_ranks
 from meg_xr.schema import text
 
 MAX_FOLDS = 5000
@@ -62,6 +62,15 @@ def heard_order(labels: pd.Index) -> np.ndarray:
 def make_folds(folds: Any, words: xr.Dataset, order: np.ndarray, epoch_seconds: float) -> Folds:
     """``words`` has the epochs' coordinates on ``word`` in heard order; ``order`` took them there."""
     n_words = words.sizes["word"]
+    if REPEAT_OF in words.coords and (folds == "story" or isinstance(folds, numbers.Integral)):
+        # A text that was heard twice must not train its own model, so each repeat joins its first hearing.
+        firsts = words.indexes["word"].get_indexer(pd.Index(text(words[REPEAT_OF].values)))
+        own = np.flatnonzero(firsts < 0)
+        made = make_folds(folds, words.drop_vars(REPEAT_OF).isel(word=own), np.arange(len(own)), 0)
+        of_word = made.of_word[
+            np.searchsorted(own, np.where(firsts < 0, np.arange(n_words), firsts)).clip(max=len(own) - 1)
+        ]
+        return Folds(made.labels, of_word, _overlapping(of_word, words, epoch_seconds), made.description)
     if isinstance(folds, str):
         if folds not in words.coords:
             raise InputError(

@@ -13,6 +13,8 @@ from meg_xr.io.item_lists import ITEM_LIST, label_lists
 from meg_xr.io.passages import DISTINCTIVE, SAME_STORY, Passage, common_runs, spelling
 from meg_xr.schema import text
 
+REPEAT_OF = "repeat_of"  # the column with the label that a word has in an earlier story of the same text
+
 
 class _Story:
     """The words of a story in heard order, merged from every passage that matches it."""
@@ -123,7 +125,7 @@ def label_passages(passages: list[Passage]) -> pd.DataFrame:
     lists = [table for own in tasks.values() for table in label_lists(own)]
     tables = [*_label_stories([passage for passage in passages if not passage.labels]), *lists]
     words = pd.concat(tables).rename_axis("word")
-    return words.fillna({ITEM_LIST: ""}) if lists else words
+    return words.fillna({name: "" for name in (ITEM_LIST, REPEAT_OF) if name in words})
 
 
 def _label_stories(passages: list[Passage]) -> list[pd.DataFrame]:
@@ -143,8 +145,8 @@ def _label_stories(passages: list[Passage]) -> list[pd.DataFrame]:
         _place(passage, versions, taken[passage.listener])
         taken[passage.listener].update(passage.labels)
     stories = [story for found in versions.values() for story in found]
-    _warn_of_surprises(versions, stories)
-    return [story.table() for story in stories]
+    _warn_of_versions(versions)
+    return _with_repeats(stories, {passage.story for passage in passages if passage.named})
 
 
 def _place(passage: Passage, versions: dict[str, list[_Story]], taken: set[str]) -> None:
@@ -168,20 +170,37 @@ def _place(passage: Passage, versions: dict[str, list[_Story]], taken: set[str])
     continued.append(passage)
 
 
-def _warn_of_surprises(versions: dict[str, list[_Story]], stories: list[_Story]) -> None:
+def _warn_of_versions(versions: dict[str, list[_Story]]) -> None:
     if split := [found for found in versions.values() if len(found) > 1]:
         message = (
             f"The recordings of the story {split[0][0].name!r} hold different words, so each version is a "
             f"story of its own ({split[0][1].name!r}, ...). If that is a surprise, check their events."
         )
         warnings.warn(message, AnalysisWarning, stacklevel=2)
-    seen: dict[tuple[str, ...], str] = {}
+
+
+def _with_repeats(stories: list[_Story], named: set[str]) -> list[pd.DataFrame]:
+    """The stories' tables. Where files of different names hold one text, ``REPEAT_OF`` links its words."""
+    tables, firsts, notes = [], dict[tuple[str, ...], _Story](), []
     for story in stories:
-        twin = seen.setdefault(tuple(story.keys), story.name)
-        if twin != story.name and len(set(story.keys)) >= DISTINCTIVE:
-            message = (
-                f"The stories {twin!r} and {story.name!r} have the same words, so one would train the "
-                "other's model. Give both one name, in a 'story' column."
-            )
-            warnings.warn(message, AnalysisWarning, stacklevel=2)
-            return
+        tables.append(table := story.table())
+        if len(set(story.keys)) < DISTINCTIVE:
+            continue
+        # Either end will do to find a twin, since a word may be lost near the other.
+        ends = tuple(story.keys[:10]), tuple(story.keys[-10:])
+        for first in (firsts[end] for end in ends if end in firsts):
+            if (places := first.match(Passage("", table, None, named=True))) is None:
+                continue
+            if story.name in named:
+                advice = "one would train the other's model. Give both one name."
+            else:
+                advice = "they are held out together."
+                originals = pd.Series(np.array(first.labels, object)[places]).where(places >= 0)
+                table[REPEAT_OF] = originals.ffill().bfill().to_numpy()
+            notes.append(f"The stories {first.name!r} and {story.name!r} have the same words, so {advice}")
+            break
+        else:
+            firsts |= {end: firsts.get(end, story) for end in ends}
+    if notes:
+        warnings.warn(notes[0], AnalysisWarning, stacklevel=2)
+    return tables

@@ -110,6 +110,22 @@ def test_one_text_under_two_names_is_pointed_out(tmp_path):
         assert len(mx.read_words(tmp_path)) == 120
 
 
+@pytest.mark.parametrize("others", [0, 2])
+def test_a_text_heard_twice_does_not_train_its_own_model(tmp_path, others):
+    write(tmp_path, "01", "task-clear", tale(1))
+    write(tmp_path, "01", "task-noisy", tale(1).drop(index=3))
+    for number in range(others):
+        write(tmp_path, "01", f"task-other{number}", tale(2 + number))
+    with pytest.warns(AnalysisWarning, match="held out together"):
+        words = mx.read_words(tmp_path)
+    # Each word of the text has a response and a feature of its own, which only memorising could link.
+    place = pd.factorize(words["repeat_of"].where(words["repeat_of"] != "", words.index))[0]
+    response = np.random.default_rng(0).normal(size=len(words))[place]
+    epochs = mx.from_array(response, words, dims=("word",), times=[0.3])
+    assert len(set(place)) == len(words) - 59
+    assert mx.encode(epochs, mx.features.from_table(words, np.eye(len(words))[place])).r2.item() < 0.01
+
+
 def test_rest_is_skipped_but_a_story_without_words_is_refused(tmp_path):
     sound = pd.DataFrame({"onset": [1.0], "trial_type": ["sound"]})
     write(tmp_path, "01", "task-rest", sound)

@@ -19,6 +19,7 @@ _NARROW = 3000  # unknowns
 _WHOLE, _COMPONENTS = 64, 32  # a space of more columns than the first is reduced to the second
 _ROOM_FOR_GAPS = 10  # columns
 _LEAST_COLUMNS = 2
+_SHARED = 0.1  # the most that words without an epoch may weigh against the others, and still share their response
 
 Allotment = dict[str, tuple[np.ndarray, int]]  # each member's columns, and the components kept of them
 
@@ -82,7 +83,7 @@ class EventFeatures:
 
 
 class Columns(NamedTuple):
-    """(event, column): the model's; then the common response, the nuisance's components, and the other kinds."""
+    """(event, column): the model's; then the common response, the nuisance's components, and all others."""
 
     regressors: np.ndarray
     instruments: np.ndarray
@@ -101,6 +102,7 @@ class Lagged:
     kept: Allotment
     nuisance: EventFeatures | None
     nuisance_kept: Allotment
+    spare: int  # columns that the features of words without an epoch may have to themselves
     content: str
 
     def layout(self, blocks: np.ndarray | None = None) -> Layout:
@@ -141,7 +143,7 @@ class Lagged:
         return (width(self.kept) + width(self.nuisance_kept)) * self.overlap.lags(self.stride)[0] <= _NARROW
 
     def memory(self, shape: Shape, itemsize: int) -> float:
-        others = width(self.nuisance_kept) + self.events["kind"].nunique()
+        others = width(self.nuisance_kept) + self.events["kind"].nunique() + self.spare
         return shape.lagged(width(self.kept), others, self.overlap.lags(self.stride)[0], itemsize)
 
     def columns(
@@ -163,14 +165,25 @@ class Lagged:
         of_event = blocks[self.events["row"].where(self.events["row"] >= 0).ffill().bfill().to_numpy(int)]
         levels = pd.DataFrame(regressors[with_epochs] - scores).groupby(blocks).mean()
         regressors -= levels.loc[of_event].to_numpy()
-        regressors[~known] = 0
+        regressors[~known] = regressors[with_epochs] = 0
+        regressors, own = self._set_apart(regressors)
         instruments = np.zeros_like(regressors)
         regressors[with_epochs] = instruments[with_epochs] = scores
         constants = self._constants(known)
-        others = np.hstack([constants[:, :1], unwanted[:, ::-1], constants[:, 1:]])
+        others = np.hstack([constants[:, :1], unwanted[:, ::-1], constants[:, 1:], own])
         return Columns(
             np.hstack([regressors, others]), np.hstack([instruments, others]), unwanted.shape[1], of_event
         )
+
+    def _set_apart(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Split the values of the words without an epoch into what shares the model's response, and further columns.
+
+        Where these words weigh much, a shared response would be wrong if theirs differs, and would magnify its noise.
+        """
+        weights, axes = np.linalg.eigh(values.T @ values / len(self.with_epochs))
+        heavy = np.flatnonzero(weights > _SHARED)[::-1][: self.spare]
+        own = values @ axes[:, heavy]
+        return values - own @ axes[:, heavy].T, own / np.sqrt(np.mean(own**2, axis=0))
 
     def _nuisance_columns(self, rows: Rows | None) -> np.ndarray:
         """(event, component): the nuisance's components that fit, centred, with variance 1 over the epochs."""
@@ -219,9 +232,11 @@ class LaggedPlanner:
             kept = self._allot(model, nuisance, room)
             own, *other = (lookup.at(events, subject) for lookup in lookups)
             values = [(one.rows.content, one.events) for one in (own, *other)]
-            content = digest(timing, values, [list(allotment.values()) for allotment in kept])
+            unscored = len(own.events) - int((events["row"] >= 0).sum())
+            spare = max(0, min(room - sum(map(width, kept)), width(kept[0]), unscored))
+            content = digest(timing, values, [list(allotment.values()) for allotment in kept], spare)
             plans[subject] = Lagged(
-                overlap, events, stride, own, kept[0], next(iter(other), None), kept[1], content
+                overlap, events, stride, own, kept[0], next(iter(other), None), kept[1], spare, content
             )
         return plans
 

@@ -32,7 +32,8 @@ from meg_xr.simulate.noise import noise_chunks
 
 SFREQ, SUBJECTS, DRAWS = 100, 20, 999
 STEPS = np.arange(-20, 61)
-SIZE, WIDTH = 1 / 3, 0.05  # a tenth of the variance at the peak; seconds
+SIZE, WEAK_SIZE = 1 / 3, 1 / 8  # in noise SDs at the peak
+WIDTH = 0.05  # s
 GAINS = np.array([1, 0.5])  # of the two sensors
 COMMON = ((0.1, 0.025, 0.8), (0.2, 0.04, -0.4), (0.4, 0.1, 0.3))  # latency, width, and size in noise SDs
 SPACES = {1: "length", 17: "17 levels", 768: "bert5"}
@@ -49,6 +50,7 @@ class Case:
     baseline: bool = False
     even: bool = False
     noise: str = "1/f"
+    weak: bool = False  # and without the common response, whose leak would add to the plain test's peak
     features: str | None = None  # in place of the three widths
 
 
@@ -68,6 +70,7 @@ CASES = {
     "A rare feature, skewed noise": Case(noise="skewed", features="rare"),
     "Drifting feature and noise": Case(noise="drifting", features="drifting"),
     "An effect at 500 ms beyond BERT's at 300": Case(((0.5, 1),), nuisance="bert5", features="length"),
+    "A weak effect alone": Case(weak=True),
 }
 
 
@@ -84,10 +87,10 @@ def simulate(case: Case, features: xr.DataArray, seed: int) -> tuple[xr.DataArra
     ends = words.groupby("story", sort=False)["onset"].max() + 20
     clock = words["onset"] + words["story"].map(ends.cumsum() - ends) + 10
     samples = np.round(clock.to_numpy() * SFREQ).astype(int)
-    causes = [(np.ones(len(words)), list(COMMON))]
+    causes = [] if case.weak else [(np.ones(len(words)), list(COMMON))]
     for source, peaks in ((features, case.peaks), (case.nuisance and space(case.nuisance), ((0.3, 1),))):
         if source is not None and peaks:
-            shape = [(at, WIDTH, sign * SIZE) for at, sign in peaks]
+            shape = [(at, WIDTH, sign * (WEAK_SIZE if case.weak else SIZE)) for at, sign in peaks]
             causes.append((mx.simulate.Effect(source).amplitudes(words, rng), shape))
     length = samples.max() + 10 * SFREQ
     response = sum(

@@ -122,6 +122,14 @@ def test_times_stay_right_after_the_user_changes_the_epochs(words, planted, chan
     assert only_near(marked(tests), 300)
 
 
+def test_an_effect_in_the_words_left_out_is_not_credited_to_their_neighbours(words):
+    words = words.assign(size=words["size"].rolling(2, min_periods=1).sum())
+    left_out = np.random.default_rng(2).random(len(words)) < 0.5
+    epochs = imported(words, heard(words.assign(size=words["size"] * left_out), {0.3: 2}))
+    plain, separated = both(epochs.isel(word=~left_out), features_of(words))
+    assert marked(plain) and not marked(separated)
+
+
 @pytest.mark.parametrize("transcript", [False, True])
 def test_words_that_the_aligner_lost_cause_no_effect(words, transcript):
     timed = np.random.default_rng(1).random(len(words)) > 0.17

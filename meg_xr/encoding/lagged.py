@@ -19,7 +19,8 @@ _NARROW = 3000  # unknowns
 _WHOLE, _COMPONENTS = 64, 32  # a space of more columns than the first is reduced to the second
 _ROOM_FOR_GAPS = 10  # columns
 _LEAST_COLUMNS = 2
-_SHARED = 0.1  # the most that words without an epoch may weigh against the others, and still share their response
+# The most that words without an epoch may weigh against the others, and still share their response.
+_SHARED = 0.1
 
 Allotment = dict[str, tuple[np.ndarray, int]]  # each member's columns, and the components kept of them
 

@@ -45,7 +45,7 @@ def test_real_recordings_go_from_file_to_figure_in_twenty_lines(real_data, tmp_p
     peak = names["r2"].isel(names["r2"].argmax(...))
     assert (peak.sensor.item(), peak.time.item(), peak.item()) == ("F4", 0.41, pytest.approx(0.48, abs=0.01))
     assert names["tests"].p_group.item() <= 0.001
-    assert len(list(tmp_path.glob("*.png"))) == 2
+    assert len(list(tmp_path.glob("*.png"))) == 3
 
     # The published regression also adjusts for each reader's own baseline.
     before = names["kept"].pivot(index="item", columns="subj_nr", values="baseline").sort_index()

@@ -84,7 +84,9 @@ def _over_lags(fit: Regression | Collinear, lagged: Lagged, nuisance: Rows | Non
         ones = track.observed[:, None].astype(float)
         row = solver.combined(_sums(ones, replace(events, instruments=events.regressors), track))[0]
         freedom = ones.sum() - _sums(ones, events, track)[0] @ row
-        offset = _Offset(row, freedom, lagged.overlap.is_array) if freedom > 1 else None
+        # Stitching cannot tell a constant in the signal from one in a term that all the epochs have.
+        is_removed = lagged.overlap.is_array or lagged.overlap.terms.common
+        offset = _Offset(row, freedom, is_removed) if freedom > 1 else None
     mapping = fit.mapping * np.r_[np.ones(rank), columns.regressors[:, rank].max()]
     rows = mapping @ inverse
     shares = np.abs(mapping) / np.abs(mapping).max(axis=1, keepdims=True)
@@ -121,7 +123,7 @@ def _slopes(fit: Regression | _Lagged | Collinear, block: Block) -> Output:
         sums = _sums(signal, events, track)
         if fit.offset and (offsets := fit.offset.of(signal, sums, track.observed)).any():
             if fit.offset.is_removed:
-                sums = _sums(track.centred(signal - offsets), events, track)
+                sums, terms = _sums(track.centred(signal - offsets), events, track), terms + offsets
             has_offset = not fit.offset.is_removed
         found = fit.rows @ sums.T
         if fit.stitching.common:

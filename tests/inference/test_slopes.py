@@ -162,3 +162,13 @@ def test_real_eeg_from_a_study_file_takes_the_squares_response_out_of_the_press(
     assert results.deconvolved.all() and results.slope_deconvolved.all()
     assert (tmp_path / "out" / "figures" / "slopes.png").exists()
     assert "Overlapping responses were deconvolved" in (tmp_path / "out" / "report.html").read_text()
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_waveform_added_to_every_epoch_is_no_offset_of_the_signal():
+    words = mx.simulate.stories()
+    epochs = mx.simulate.epochs(words, n_sensors=2)
+    added = 10 * epochs.std().item() * (1 + np.sin(8 * epochs.time))
+    kinds = mx.features.columns(words.assign(kind=np.where(words["duration"] > 0.3, "long", "short")), "kind")
+    without, found = (mx.slopes(one, kinds).slope for one in (epochs, epochs + added))
+    assert abs(found - without - added).max() < 0.01 * added.max()

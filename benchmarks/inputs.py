@@ -3,7 +3,6 @@
 import os
 import platform
 import subprocess
-import sys
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,15 +11,14 @@ import numpy as np
 import pandas as pd
 import psutil
 import xarray as xr
-import yaml
 
 import meg_xr as mx
+from tests.studies import COMMAND
 
 ROOT = Path(__file__).resolve().parents[1]
 DATA = Path(os.environ.get("MEG_XR_DATA", ROOT.parent / "shared" / "data"))
 SCRATCH = Path(os.environ.get("MEG_XR_SCRATCH", ROOT / "runs" / "benchmarks"))
 BERT = "google-bert/bert-base-uncased"
-COMMAND = str(Path(sys.executable).with_name("meg-xr"))
 
 
 @cache
@@ -41,12 +39,6 @@ def bert(context: int = 5, direction: str = "past") -> xr.DataArray:
         SCRATCH.mkdir(parents=True, exist_ok=True)
         np.save(file, mx.features.contextual(real_words(), BERT, context=context, direction=direction).values)
     return as_features(real_words(), np.load(file))
-
-
-def write_study(path: Path, **sections: Any) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(yaml.safe_dump(sections, sort_keys=False))
-    return path
 
 
 def command(*arguments: Any) -> str:

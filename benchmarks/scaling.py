@@ -23,11 +23,11 @@ from benchmarks.inputs import (
     hardware,
     print_table,
     real_words,
-    write_study,
 )
 from benchmarks.timing import Measured, measure
 from meg_xr.store import Folder
 from meg_xr.study.record import latest_record
+from tests.studies import write_study
 
 HEADINGS = ["Study", "Whole command (s)", "Fit and test (s)", "Largest process (MB)", "Store (MB)"]
 FOLDER = SCRATCH / "scaling"

@@ -60,7 +60,8 @@ import xarray as xr
 import yaml
 
 import meg_xr as mx
-from benchmarks.faults import Campaign, same
+from tests.faults import Campaign
+from tests.studies import same
 from meg_xr.study.loading import load_study
 
 folder = Path(sys.argv[1]) / "study"

@@ -8,8 +8,9 @@ import xarray as xr
 import yaml
 
 import meg_xr as mx
-from benchmarks.inputs import ROOT, SCRATCH, bert, command, print_table, real_words, write_study
+from benchmarks.inputs import ROOT, SCRATCH, bert, command, print_table, real_words
 from benchmarks.timing import Row, measure
+from tests.studies import write_study
 
 
 def paper_study(bids: Path, out: Path, subjects: list[str]) -> Path:

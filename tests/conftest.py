@@ -16,6 +16,6 @@ def real_data():
 @pytest.fixture(scope="session")
 def campaign(tmp_path_factory):
     """A small simulated study with its finished output, and ways to run it again under faults."""
-    from benchmarks.faults import Campaign
+    from tests.faults import Campaign
 
     return Campaign(tmp_path_factory.mktemp("study"))

@@ -7,8 +7,7 @@ import s3fs
 import xarray as xr
 from moto.server import ThreadedMotoServer
 
-from benchmarks.faults import dask_processes, same, started, wait_until
-from benchmarks.inputs import COMMAND
+from tests.studies import COMMAND, dask_processes, same, started, wait_until
 
 
 def finished(campaign, out, *flags, **options):

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 import meg_xr as mx
-from benchmarks.faults import FAULTS, same, wait_until
 from meg_xr.study.status import status
+from tests.faults import FAULTS
+from tests.studies import same, wait_until
 
 
 @pytest.mark.parametrize("fault", [fault for fault in FAULTS if fault != "kill driver"])

@@ -8,9 +8,9 @@ from mne.stats import linear_regression_raw, permutation_t_test
 from scipy import stats
 
 import meg_xr as mx
-from benchmarks.inputs import write_study
 from tests.arrays import as_features, problem, targets
 from tests.speech import features_of, heard, imported, recording, spoken
+from tests.studies import write_study
 
 pytestmark = pytest.mark.filterwarnings("ignore:No p-value can be below")
 F = mx.features

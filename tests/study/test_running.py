@@ -8,13 +8,12 @@ import xarray as xr
 import yaml
 
 import meg_xr as mx
-from benchmarks.faults import same
-from benchmarks.inputs import write_study
 from meg_xr.schema import VARIABLES
 from meg_xr.study import running
 from meg_xr.study.loading import load_study
 from meg_xr.study.status import clean, status
 from tests.arrays import computed
+from tests.studies import same, write_study
 
 pytestmark = pytest.mark.filterwarnings("ignore::meg_xr.AnalysisWarning")
 

@@ -7,7 +7,7 @@ from .encoding import partition_variance as partition_variance
 from .encoding import predictions as predictions
 from .encoding import select as select
 from .encoding import weights as weights
-from .epochs.arrays import from_array as from_array
+from .epochs.array_epochs import from_array as from_array
 from .epochs.making import make_epochs as make_epochs
 from .epochs.metadata import to_words as to_words
 from .epochs.mne_epochs import from_mne as from_mne
@@ -26,7 +26,7 @@ from .io.bids import Recording as Recording
 from .io.export import to_csv as to_csv
 from .io.export import to_evoked as to_evoked
 from .io.export import to_netcdf as to_netcdf
-from .io.picking import pick_sensors as pick_sensors
+from .io.sensor_selection import pick_sensors as pick_sensors
 from .io.words import read_words as read_words
 from .scheduling.clusters import local_cluster as local_cluster
 from .study.running import run_study as run_study

@@ -9,8 +9,8 @@ import pandas as pd
 import xarray as xr
 
 from meg_xr.epochs.assembly import Part, assemble
-from meg_xr.epochs.cutting import cut_epochs
-from meg_xr.epochs.listing import Job, Selection, plan
+from meg_xr.epochs.filtering import cut_epochs
+from meg_xr.epochs.recordings import Job, Selection, plan
 from meg_xr.epochs.settings import Preprocessing
 from meg_xr.errors import InputError
 from meg_xr.io.bids import read_sidecar

@@ -9,10 +9,10 @@ import pandas as pd
 from meg_xr.errors import InputError
 from meg_xr.io.aligners import as_cell
 from meg_xr.io.item_lists import ITEM_LIST
-from meg_xr.io.passages import Passage
 from meg_xr.io.stimulus import align_to, heard_ranks, label_passages
 from meg_xr.io.tables import find_column
 from meg_xr.io.word_file import LABEL, ONSET, STORY, TEXT, Reading, keeps_labels, with_label_column
+from meg_xr.io.word_sequences import Passage
 from meg_xr.io.words import merge_labelled
 from meg_xr.schema import check_words
 

@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from meg_xr.epochs.arrays import check_finite, on_grid
+from meg_xr.epochs.array_epochs import check_finite, on_grid
 from meg_xr.epochs.assembly import Part, assemble, story_names
 from meg_xr.epochs.header import are_apart, compensation_grade, picked_sensors, placed_channels
-from meg_xr.epochs.listing import bads_by_subject, check_bads
 from meg_xr.epochs.making import run_parts
 from meg_xr.epochs.metadata import label_tables, labels_in, normalise
+from meg_xr.epochs.recordings import bads_by_subject, check_bads
 from meg_xr.epochs.sessions import chosen_words, session_labels
 from meg_xr.errors import InputError
 from meg_xr.io.bids import entities, story_name

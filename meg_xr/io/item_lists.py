@@ -12,7 +12,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from meg_xr.io.passages import DISTINCTIVE, SAME_STORY, Passage, common_runs
+from meg_xr.io.word_sequences import DISTINCTIVE, SAME_STORY, Passage, common_runs
 
 ITEM_LIST = "item_list"  # the column that names an item's list; "" for the words of a story
 

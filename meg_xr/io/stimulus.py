@@ -10,7 +10,7 @@ import pandas as pd
 
 from meg_xr.errors import AnalysisWarning
 from meg_xr.io.item_lists import ITEM_LIST, label_lists
-from meg_xr.io.passages import DISTINCTIVE, SAME_STORY, Passage, common_runs, spelling
+from meg_xr.io.word_sequences import DISTINCTIVE, SAME_STORY, Passage, common_runs, spelling
 from meg_xr.schema import text
 
 REPEAT_OF = "repeat_of"  # the column with the label that a word has in an earlier story of the same text

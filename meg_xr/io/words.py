@@ -16,11 +16,11 @@ from meg_xr.errors import InputError
 from meg_xr.io.aligners import as_cell
 from meg_xr.io.bids import Entry, Recording, find_entries, read_sidecar, select, story_name
 from meg_xr.io.item_lists import ITEM_LIST, whole_stories
-from meg_xr.io.passages import Passage, spelling
 from meg_xr.io.raw import open_raw
 from meg_xr.io.stimulus import align_to, label_passages
 from meg_xr.io.tables import find_column
 from meg_xr.io.word_file import LABEL, NoWords, Reading, keeps_labels, read_word_file
+from meg_xr.io.word_sequences import Passage, spelling
 from meg_xr.schema import check_words
 
 _REST = re.compile(r"rest|noise|empty", re.I)

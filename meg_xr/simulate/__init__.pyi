@@ -1,8 +1,8 @@
-from .as_bids import bids as bids
-from .as_epochs import epochs as epochs
+from .bids_dataset import bids as bids
 from .corpus import stories as stories
 from .corpus import transcripts as transcripts
 from .effects import Effect as Effect
+from .ground_truth import truth as truth
 from .helmet import PLACES as PLACES
 from .noise import NOISES as NOISES
-from .record import truth as truth
+from .word_epochs import epochs as epochs

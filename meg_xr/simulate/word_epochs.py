@@ -15,9 +15,9 @@ from meg_xr.errors import InputError
 from meg_xr.io.sensors import sensor_coords
 from meg_xr.schema import EPOCH_DIMS, SENSOR_CHUNK, text
 from meg_xr.simulate.effects import Effect
+from meg_xr.simulate.ground_truth import description, truth_json
 from meg_xr.simulate.noise import NOISES, noise_chunks
-from meg_xr.simulate.record import description, truth_json
-from meg_xr.simulate.scene import MISSING, NOISE, NOISE_LEVEL, Scene, check_size, stage
+from meg_xr.simulate.responses import MISSING, NOISE, NOISE_LEVEL, Simulation, check_size, plant
 from meg_xr.store import open_local_dataset, write_dataset
 from meg_xr.timelines import Timeline, as_attribute
 
@@ -63,16 +63,18 @@ def epochs(
             f"Cannot cut epochs from {tmin} to {tmax} s at {sfreq} Hz. "
             "Give -60 <= tmin <= tmax <= 60 in seconds, and an sfreq of at least 2."
         )
-    scene = stage(
+    simulation = plant(
         words, effects, subjects=subjects, sessions=sessions, n_sensors=n_sensors, seed=seed, filtered=False
     )
     offsets = np.arange(round(tmin * sfreq), round(tmax * sfreq) + 1)
     onsets, n_samples = _timeline(words, offsets, sfreq)
     check_size(n_samples, n_sensors, sfreq)
-    overlaps = [overlap if n < len(scene.effects) else evoked_overlap for n in range(len(scene.responses))]
-    sources = _epoched_sources(scene, onsets, offsets, n_samples, sfreq, overlaps)
+    overlaps = [
+        overlap if n < len(simulation.effects) else evoked_overlap for n in range(len(simulation.responses))
+    ]
+    sources = _epoched_sources(simulation, onsets, offsets, n_samples, sfreq, overlaps)
     window = _baseline_window(baseline, offsets / sfreq)
-    cutter = _Cutter(scene, noise, onsets + offsets[0], n_samples, sfreq, sources, window, missing)
+    cutter = _Cutter(simulation, noise, onsets + offsets[0], n_samples, sfreq, sources, window, missing)
 
     shape = (subjects, sessions, len(words), n_sensors, len(offsets))
     settings = {
@@ -84,17 +86,17 @@ def epochs(
         "baseline": baseline,
     }
     attrs = {
-        "simulated": description(scene),
-        "truth": truth_json(scene),
+        "simulated": description(simulation),
+        "truth": truth_json(simulation),
         "inventory": json.dumps(_inventory(cutter, sessions)),
         "preprocessing": json.dumps(settings | {"clip": None, "session": "all" if sessions > 1 else "first"}),
     }
     # Only the noise is band-limited. The responses pass no filter, so there is none to undo.
     clock = pd.Series(onsets / sfreq, words.index)
-    timelines = [Timeline(name, str(n), clock) for name in scene.subjects for n in range(sessions)]
+    timelines = [Timeline(name, str(n), clock) for name in simulation.subjects for n in range(sessions)]
     attrs |= as_attribute(timelines, words, overlap=overlap or evoked_overlap)
     data = _in_memory(cutter, shape) if out is None else _lazy(cutter, shape)
-    array = xr.DataArray(data, _coords(scene, offsets / sfreq, sessions), _STORED_DIMS, "epochs", attrs)
+    array = xr.DataArray(data, _coords(simulation, offsets / sfreq, sessions), _STORED_DIMS, "epochs", attrs)
     if sessions == 1:
         array = array.squeeze("session", drop=True)
     if out is not None:
@@ -105,7 +107,7 @@ def epochs(
 
 @dataclass(frozen=True)
 class _Cutter:
-    scene: Scene
+    simulation: Simulation
     noise: str
     starts: np.ndarray  # each epoch's first sample
     n_samples: int
@@ -115,15 +117,15 @@ class _Cutter:
     missing: float
 
     def lacking(self, subject: int) -> np.ndarray:
-        rng = np.random.default_rng([self.scene.seed, MISSING, subject])
+        rng = np.random.default_rng([self.simulation.seed, MISSING, subject])
         return np.sort(rng.permutation(len(self.starts))[: int(self.missing * len(self.starts))])
 
     def cut(self, subject: int, session: int, chunks: range) -> Iterator[np.ndarray]:
         """Yield (word, sensor, time) for each chunk of sensors."""
-        scene, seed = self.scene, (self.scene.seed, NOISE, subject, session)
+        simulation, seed = self.simulation, (self.simulation.seed, NOISE, subject, session)
         noises = noise_chunks(
             self.noise,
-            scene.sensors,
+            simulation.sensors,
             chunks,
             n_samples=self.n_samples,
             sfreq=self.sfreq,
@@ -131,7 +133,7 @@ class _Cutter:
             seed=seed,
         )
         for chunk, noise in zip(chunks, noises, strict=True):
-            data = scene.mixing(subject)[chunk * SENSOR_CHUNK :][:SENSOR_CHUNK] @ self.sources
+            data = simulation.mixing(subject)[chunk * SENSOR_CHUNK :][:SENSOR_CHUNK] @ self.sources
             windows = np.lib.stride_tricks.sliding_window_view(noise, data.shape[2], axis=1)
             data += windows.transpose(1, 0, 2)[self.starts]
             if self.baseline is not None:
@@ -157,10 +159,15 @@ def _timeline(words: pd.DataFrame, offsets: np.ndarray, sfreq: float) -> tuple[n
 
 
 def _epoched_sources(
-    scene: Scene, onsets: np.ndarray, offsets: np.ndarray, n_samples: int, sfreq: float, overlaps: list[bool]
+    simulation: Simulation,
+    onsets: np.ndarray,
+    offsets: np.ndarray,
+    n_samples: int,
+    sfreq: float,
+    overlaps: list[bool],
 ) -> np.ndarray:
-    sources = scene.sources(slice(None), onsets, n_samples, sfreq)[:, onsets[:, None] + offsets]
-    for source, response, overlap in zip(sources, scene.responses, overlaps, strict=True):
+    sources = simulation.sources(slice(None), onsets, n_samples, sfreq)[:, onsets[:, None] + offsets]
+    for source, response, overlap in zip(sources, simulation.responses, overlaps, strict=True):
         if not overlap:
             source[:] = np.outer(response.amplitudes, response.waveform(offsets / sfreq))
     sources[np.abs(sources) < 1e-12] = 0  # a Gaussian's tails would be slow, subnormal float32
@@ -201,16 +208,16 @@ def _lazy(cutter: _Cutter, shape: tuple[int, ...]) -> Any:
     return dask.array.map_blocks(cutter.block, chunks=chunks, meta=np.empty((0,) * 5, np.float32))
 
 
-def _coords(scene: Scene, times: np.ndarray, sessions: int) -> dict[str, Any]:
-    labels = {"time": times, "subject": text(scene.subjects), "session": text(range(sessions))}
-    return word_coords(scene.words) | sensor_coords(scene.sensors.info(100.0)) | labels
+def _coords(simulation: Simulation, times: np.ndarray, sessions: int) -> dict[str, Any]:
+    labels = {"time": times, "subject": text(simulation.subjects), "session": text(range(sessions))}
+    return word_coords(simulation.words) | sensor_coords(simulation.sensors.info(100.0)) | labels
 
 
 def _inventory(cutter: _Cutter, sessions: int) -> list[dict[str, Any]]:
-    words = cutter.scene.words
+    words = cutter.simulation.words
     counts = words["story"].value_counts(sort=False)
     inventory = []
-    for number, subject in enumerate(cutter.scene.subjects):
+    for number, subject in enumerate(cutter.simulation.subjects):
         dropped: dict[str, list[dict[str, str]]] = {story: [] for story in counts.index}
         for label, word, story in words[["text", "story"]].iloc[cutter.lacking(number)].itertuples():
             dropped[story].append({"word": label, "text": word, "reason": "simulated as missing"})

@@ -17,9 +17,9 @@ from meg_xr.errors import InputError
 from meg_xr.schema import SENSOR_CHUNK
 from meg_xr.simulate.effects import Effect
 from meg_xr.simulate.folder import write_folder
+from meg_xr.simulate.ground_truth import TRUTH_FILE, description, truth_json
 from meg_xr.simulate.noise import noise_chunks
-from meg_xr.simulate.record import TRUTH_FILE, description, truth_json
-from meg_xr.simulate.scene import NOISE, NOISE_LEVEL, Scene, check_size, stage
+from meg_xr.simulate.responses import NOISE, NOISE_LEVEL, Simulation, check_size, plant
 
 _LEAD, _TAIL = 1.0, 4.0  # s of signal before the first word, at least, and after the last
 
@@ -48,7 +48,7 @@ def bids(
     """
     if not 80 <= sfreq <= 20_000:
         raise InputError(f"sfreq must be between 80 and 20,000 Hz, not {sfreq}.")
-    scene = stage(
+    simulation = plant(
         words,
         effects,
         subjects=subjects,
@@ -64,8 +64,8 @@ def bids(
     settings = [
         __version__,
         words.to_csv(),
-        truth_json(scene),
-        scene.effects,
+        truth_json(simulation),
+        simulation.effects,
         evoked,
         sessions,
         sfreq,
@@ -74,12 +74,12 @@ def bids(
     ]
 
     def write(root: Path) -> None:
-        _write_description(root, scene)
+        _write_description(root, simulation)
         for subject, session, story in np.ndindex(subjects, sessions, len(stories)):
             rows, events = stories[story]
-            raw = _recording(scene, rows, events["sample"].to_numpy(), sfreq, (subject, session, story))
+            raw = _recording(simulation, rows, events["sample"].to_numpy(), sfreq, (subject, session, story))
             task = str(story).zfill(len(str(len(stories) - 1)))
-            _write_recording(root, raw, events, scene.subjects[subject], session, task)
+            _write_recording(root, raw, events, simulation.subjects[subject], session, task)
             del raw  # or two recordings would be in memory at once
 
     write_folder(Path(path), hashlib.sha256(repr(settings).encode()).hexdigest(), write)
@@ -101,20 +101,20 @@ class _ShortRaw(mne.io.BaseRaw):
 
 
 def _recording(
-    scene: Scene, rows: np.ndarray, onsets: np.ndarray, sfreq: float, which: tuple[int, int, int]
+    simulation: Simulation, rows: np.ndarray, onsets: np.ndarray, sfreq: float, which: tuple[int, int, int]
 ) -> mne.io.BaseRaw:
     n_samples = int(onsets.max()) + round(_TAIL * sfreq)
-    sources, mixing = scene.sources(rows, onsets, n_samples, sfreq), scene.mixing(which[0])
+    sources, mixing = simulation.sources(rows, onsets, n_samples, sfreq), simulation.mixing(which[0])
     signal = np.empty((len(mixing), n_samples), np.int16)
     starts = range(0, len(signal), SENSOR_CHUNK)
     noises = noise_chunks(
         "correlated",
-        scene.sensors,
+        simulation.sensors,
         range(len(starts)),
         n_samples=n_samples,
         sfreq=sfreq,
         filtered=False,
-        seed=(scene.seed, NOISE, *which),
+        seed=(simulation.seed, NOISE, *which),
     )
     steps = np.empty((len(mixing), 1), np.float32)
     with scipy.fft.set_workers(-1):
@@ -124,7 +124,7 @@ def _recording(
             steps[picks, 0] = np.maximum(noise.max(1), -noise.min(1)) / 32_000
             noise /= steps[picks]
             signal[picks] = np.rint(noise, out=noise)
-    return _ShortRaw(signal, NOISE_LEVEL * steps, scene.sensors.info(sfreq))
+    return _ShortRaw(signal, NOISE_LEVEL * steps, simulation.sensors.info(sfreq))
 
 
 def _story_rows(words: pd.DataFrame) -> list[np.ndarray]:
@@ -157,8 +157,8 @@ def _events(words: pd.DataFrame, sfreq: float) -> pd.DataFrame:
     return pd.DataFrame(columns).join(words.drop(columns=[*columns, "text", "value"], errors="ignore"))
 
 
-def _write_description(root: Path, scene: Scene) -> None:
-    generator = {"Name": "meg_xr.simulate", "Version": __version__, "Description": description(scene)}
+def _write_description(root: Path, simulation: Simulation) -> None:
+    generator = {"Name": "meg_xr.simulate", "Version": __version__, "Description": description(simulation)}
     dataset = {
         "Name": "Simulated MEG",
         "BIDSVersion": "1.9.0",
@@ -167,11 +167,11 @@ def _write_description(root: Path, scene: Scene) -> None:
     }
     _write_json(root / "dataset_description.json", dataset)
     _write_tsv(
-        root / "participants.tsv", pd.DataFrame({"participant_id": [f"sub-{s}" for s in scene.subjects]})
+        root / "participants.tsv", pd.DataFrame({"participant_id": [f"sub-{s}" for s in simulation.subjects]})
     )
-    (root / "README").write_text(description(scene) + " No person was recorded.\n", encoding="utf-8")
+    (root / "README").write_text(description(simulation) + " No person was recorded.\n", encoding="utf-8")
     (root / TRUTH_FILE).parent.mkdir()
-    (root / TRUTH_FILE).write_text(truth_json(scene), encoding="utf-8")
+    (root / TRUTH_FILE).write_text(truth_json(simulation), encoding="utf-8")
 
 
 def _write_recording(

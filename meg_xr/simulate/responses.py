@@ -35,7 +35,7 @@ class Response:
 
 
 @dataclass(frozen=True)
-class Scene:
+class Simulation:
     words: pd.DataFrame
     sensors: Helmet
     effects: tuple[Effect, ...]
@@ -65,7 +65,7 @@ class Scene:
         return sources
 
 
-def stage(
+def plant(
     words: pd.DataFrame,
     effects: Effect | Sequence[Effect],
     *,
@@ -75,7 +75,7 @@ def stage(
     seed: int,
     filtered: bool,
     evoked: bool | None = True,
-) -> Scene:
+) -> Simulation:
     """Check the arguments that both simulators share, and size the responses.
 
     ``filtered`` says whether the responses will pass through the default filter, which lowers their peaks.
@@ -102,7 +102,7 @@ def stage(
     gains = [
         np.random.default_rng([seed, _GAIN, n]).lognormal(0, 0.1, len(responses)) for n in range(subjects)
     ]
-    return Scene(words, sensors, effects, tuple(responses), np.array(gains), seed)
+    return Simulation(words, sensors, effects, tuple(responses), np.array(gains), seed)
 
 
 def check_size(n_samples: int, n_sensors: int, sfreq: float) -> None:

@@ -16,7 +16,7 @@ import numpy as np
 from scipy import fft
 from threadpoolctl import threadpool_info
 
-from meg_xr.epochs.cleaning import Cleaner
+from meg_xr.epochs.rejection import Cleaner
 from meg_xr.epochs.settings import Preprocessing
 from meg_xr.errors import InputError
 from meg_xr.io.bids import Entry

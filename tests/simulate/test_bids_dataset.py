@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import meg_xr as mx
-from meg_xr.simulate import Effect, as_bids, bids, truth
+from meg_xr.simulate import Effect, bids, truth
 
 SMALL = {"subjects": 1, "n_sensors": 4, "sfreq": 100}
 
@@ -81,7 +81,7 @@ def test_interrupted_run_shows_no_recording_and_reruns(words, tmp_path, monkeypa
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(as_bids.mne.io.BaseRaw, "ch_names", property(interrupt))
+        patch.setattr(mne.io.BaseRaw, "ch_names", property(interrupt))
         bids(tmp_path / "a", words[:50], **SMALL)
     assert not list((tmp_path / "a").glob("sub-*"))
     first, second = (read(bids(tmp_path / name, words[:50], **SMALL)).get_data() for name in "ab")

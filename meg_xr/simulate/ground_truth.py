@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from meg_xr.errors import InputError
-from meg_xr.simulate.scene import Scene
+from meg_xr.simulate.responses import Simulation
 
 TRUTH_FILE = "code/truth.json"
 
@@ -37,27 +37,29 @@ def truth(source: xr.DataArray | str | PathLike[str]) -> xr.Dataset:
     return planted
 
 
-def truth_json(scene: Scene) -> str:
-    effects, count = scene.effects, len(scene.effects)
+def truth_json(simulation: Simulation) -> str:
+    effects, count = simulation.effects, len(simulation.effects)
     settings = {name: [float(getattr(e, name)) for e in effects] for name in ("latency", "width", "strength")}
     record = {
-        "effects": {"peak_sensor": _peak_sensors(scene), **settings},
-        "subject": scene.subjects,
-        "gain": scene.gains.T[:count].tolist(),
-        "word": scene.words.index.tolist(),
-        "amplitude": [response.amplitudes.round(6).tolist() for response in scene.responses[:count]],
+        "effects": {"peak_sensor": _peak_sensors(simulation), **settings},
+        "subject": simulation.subjects,
+        "gain": simulation.gains.T[:count].tolist(),
+        "word": simulation.words.index.tolist(),
+        "amplitude": [response.amplitudes.round(6).tolist() for response in simulation.responses[:count]],
     }
     return json.dumps(record)
 
 
-def description(scene: Scene) -> str:
+def description(simulation: Simulation) -> str:
     """One sentence for figures and reports."""
     effects = [
         f"an effect at {sensor}, {1000 * effect.latency:g} ms, of strength {effect.strength:g}"
-        for effect, sensor in zip(scene.effects, _peak_sensors(scene), strict=True)
+        for effect, sensor in zip(simulation.effects, _peak_sensors(simulation), strict=True)
     ]
     return f"Simulated MEG with {'; '.join(effects) or 'no effect planted'}."
 
 
-def _peak_sensors(scene: Scene) -> list[str]:
-    return [scene.sensors.names[scene.sensors.locate(effect.place)] for effect in scene.effects]
+def _peak_sensors(simulation: Simulation) -> list[str]:
+    return [
+        simulation.sensors.names[simulation.sensors.locate(effect.place)] for effect in simulation.effects
+    ]

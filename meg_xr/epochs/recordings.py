@@ -11,7 +11,7 @@ import pandas as pd
 
 from meg_xr.epochs.annotations import as_spans, reasons_to_drop, segments, without_words
 from meg_xr.epochs.assembly import Part, story_names
-from meg_xr.epochs.cutting import Cut, memory_needed
+from meg_xr.epochs.filtering import Cut, memory_needed
 from meg_xr.epochs.header import MEG_TYPES, Header, are_apart, compensation_grade, picked_sensors, read_header
 from meg_xr.epochs.sessions import chosen_words, session_labels
 from meg_xr.epochs.settings import Preprocessing

@@ -12,16 +12,15 @@ from meg_xr.errors import InputError
 from meg_xr.kernels.clusters import Clustering
 from meg_xr.schema import with_slope_names
 
-# The variables with each test's cluster numbers, statistic and p-value, and any other p-value that must pass.
+# What each test is of, and its variables: cluster numbers, statistic, p-value, and any other that must pass.
 _TESTS = {
-    "subject": ("cluster", "statistic", "p_cluster"),
-    "group": ("group_cluster", "group_statistic", "p_group_cluster"),
-    "population": ("population_cluster", "population_t", "p_population_corrected"),
+    "subject": ("model", "cluster", "statistic", "p_cluster"),
+    "group": ("model", "group_cluster", "group_statistic", "p_group_cluster"),
+    "population": ("model", "population_cluster", "population_t", "p_population_corrected"),
     # Two useless models can differ, so a difference counts only where the better one itself predicts.
-    "difference": ("difference_cluster", "difference_t", "p_difference_corrected", "p_better"),
-    "slope": ("slope_population_cluster", "slope_population_t", "p_slope_population_corrected"),
+    "difference": ("comparison", "difference_cluster", "difference_t", "p_difference_corrected", "p_better"),
+    "slope": ("feature", "slope_population_cluster", "slope_population_t", "p_slope_population_corrected"),
 }
-_LABELS = ("model", "comparison", "feature", "subject")
 _COLUMNS = (
     "test model subject cluster p mass n_points n_sensors tmin tmax peak_sensor peak_time peak_statistic"
 )
@@ -45,47 +44,57 @@ def make_clustering(labels: xr.DataArray, adjacency: Any, threshold: float) -> C
     return Clustering.over(matrix, labels.sizes["time"], float(threshold))
 
 
-def _describe(one: xr.Dataset, names: tuple[str, ...], max_p: float) -> Iterator[dict[str, Any]]:
-    numbers, statistic, p, *also = (one[name].transpose("sensor", "time").values for name in names)
-    numbers = np.where(np.max([p, *also], axis=0) <= max_p, numbers, 0)
-    for number in np.unique(numbers[numbers > 0]):
-        sensors, times = np.nonzero(numbers == number)
-        values = statistic[sensors, times]
-        peak = np.abs(values).argmax()
-        yield {
-            "cluster": int(number),
-            "p": p[sensors[0], times[0]],
-            "mass": values.sum(dtype=float),
-            "n_points": len(values),
-            "n_sensors": len(set(sensors)),
-            "tmin": one.time.values[times.min()],
-            "tmax": one.time.values[times.max()],
-            "peak_sensor": one.sensor.values[sensors[peak]],
-            "peak_time": one.time.values[times[peak]],
-            "peak_statistic": values[peak],
-        }
+def _describe(one: xr.Dataset, max_p: float) -> Iterator[dict[str, Any]]:
+    """The clusters of one model, comparison or feature, in each subject."""
+    arrays = (array.variable.set_dims(["subject", "sensor", "time"]).values for array in one.values())
+    subjects = np.atleast_1d(one.coords.get("subject", "")).tolist()
+    names, seconds = one["sensor"].values, one["time"].values
+    for subject, numbers, statistic, p, *also in zip(subjects, *arrays, strict=True):
+        numbers = np.where(np.max([p, *also], axis=0) <= max_p, numbers, 0)
+        for number in np.unique(numbers[numbers > 0]):
+            sensors, times = np.nonzero(numbers == number)
+            values = statistic[sensors, times]
+            peak = np.abs(values).argmax()
+            yield {
+                "subject": subject,
+                "cluster": int(number),
+                "p": p[sensors[0], times[0]],
+                "mass": values.sum(dtype=float),
+                "n_points": len(values),
+                "n_sensors": len(set(sensors)),
+                "tmin": seconds[times.min()],
+                "tmax": seconds[times.max()],
+                "peak_sensor": names[sensors[peak]],
+                "peak_time": seconds[times[peak]],
+                "peak_statistic": values[peak],
+            }
 
 
 def cluster_table(results: xr.Dataset, *, max_p: float = 0.05) -> pd.DataFrame:
-    """A row for each cluster with ``p <= max_p``, from any cluster test in ``results``.
+    """A row for each significant cluster, from any cluster test in ``results``.
 
     A significant cluster shows that there is an effect. Its edges in time and space are not themselves tested.
-    The column ``model`` also names a comparison, or a slope's feature. A comparison's clusters hold only
-    the points where ``p_better`` passes too.
+
+    Parameters
+    ----------
+    results
+        From a test with ``clusters=True`` or ``correction="cluster"``. Lazy ones are read a model at a time.
+    max_p
+        The largest p-value of a cluster that is listed. A comparison's clusters hold only the points where
+        ``p_better`` passes too.
+
+    Returns
+    -------
+    Each cluster's p-value, mass, extent and peak. The column ``model`` also names a comparison, or a slope's
+    feature.
     """
     results, rows = with_slope_names(results), []
-    for test, names in _TESTS.items():
+    for test, (dim, *names) in _TESTS.items():
         if names[0] not in results:
             continue
-        part = results[list(names)]
-        dims = [dim for dim in _LABELS if dim in part[names[0]].dims]
-        for index in np.ndindex(*(part.sizes[dim] for dim in dims)):
-            one = part.isel(dict(zip(dims, index, strict=True)))
-            label = {dim: one[dim].item() if dim in one.coords else "" for dim in _LABELS}
-            about = {
-                "test": test,
-                "model": label["feature"] if test == "slope" else label["comparison"] or label["model"],
-                "subject": label["subject"],
-            }
-            rows += [about | row for row in _describe(one, names, max_p)]
+        part = results[names]
+        for number in range(part.sizes.get(dim, 1)):
+            one = part.isel({dim: number}, missing_dims="ignore").compute()
+            about = {"test": test, "model": one[dim].item() if dim in one.coords else ""}
+            rows += [about | row for row in _describe(one, max_p)]
     return pd.DataFrame(rows, columns=_COLUMNS.split())

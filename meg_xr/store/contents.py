@@ -10,7 +10,7 @@ import json
 import math
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -76,9 +76,21 @@ def spare_place(store: Folder) -> tuple[Folder, str]:
     return Folder(parent), f"{OWN_PREFIX}{name}.json"
 
 
-def in_memory(files: dict[str, bytes | None]) -> MemoryStore:
-    held = {name: Buffer.from_bytes(content) for name, content in files.items() if content is not None}
-    return MemoryStore(dict(held), read_only=True)
+class _Files(dict[str, Any]):
+    """A store's files as zarr asks for them: those held, and else those that ``read`` finds."""
+
+    def __init__(self, held: dict[str, bytes], read: Callable[[str], bytes | None]) -> None:
+        super().__init__({name: Buffer.from_bytes(content) for name, content in held.items()})
+        self.read = read
+
+    def __missing__(self, name: str) -> Buffer:
+        if (content := self.read(name)) is None:
+            raise KeyError(name)
+        return Buffer.from_bytes(content)
+
+
+def served(held: dict[str, bytes], read: Callable[[str], bytes | None]) -> MemoryStore:
+    return MemoryStore(_Files(held, read), read_only=True)
 
 
 def _attrs(node: Node) -> dict[str, str]:
@@ -102,10 +114,13 @@ def _parse(content: bytes | None) -> Node | None:
 
 
 class Contents:
-    """One look at a store. ``nodes`` are its groups and arrays by path, and ``written`` lists ours."""
+    """One look at a store. ``nodes`` are its groups and arrays by path, and ``written`` lists ours.
 
-    def __init__(self, store: Folder) -> None:
-        self.store, self.files = store, set(store.files())
+    ``digests`` are those of chunks that need not be read again.
+    """
+
+    def __init__(self, store: Folder, digests: dict[str, bytes] | None = None) -> None:
+        self.store, self.files, self.digests = store, set(store.files()), digests or {}
         paths = [posixpath.dirname(file) for file in self.files if posixpath.basename(file) == METADATA]
         self.described = {path: node for path in paths if (node := _parse(store.read(metadata_file(path))))}
         summary = self.described.get("", {}).get("consolidated_metadata") or {}
@@ -150,17 +165,25 @@ class Contents:
             for path in ours
         }
 
+    def digest(self, file: str) -> bytes:
+        if file not in self.digests:
+            self.digests[file] = xxhash.xxh3_128_digest(self.store.read(file) or b"")
+        return self.digests[file]
+
+    def by_content(self) -> dict[bytes, str]:
+        """Our chunks, by their digests."""
+        return {self.digest(file): file for path in self.arrays for file in self.chunks(path)}
+
     def entry(self, path: str) -> dict[str, Any]:
         """What a listing would say of this node as it is now."""
         node = self.nodes[path]
         if not is_array(node):
             return {"attrs": _attrs(node)}
-        hasher = xxhash.xxh3_64()
-        for file in (files := chunk_files(path, node)):
-            hasher.update(xxhash.xxh3_128_digest(self.store.read(file) or b""))
+        files = chunk_files(path, node)
+        chunks = checksum(b"".join(map(self.digest, files)))
         # zarr writes no chunk that is all NaN or zero.
         blank = [number for number, file in enumerate(files) if file not in self.files]
-        return {"attrs": _attrs(node), "layout": _layout(node), "chunks": hasher.hexdigest(), "blank": blank}
+        return {"attrs": _attrs(node), "layout": _layout(node), "chunks": chunks, "blank": blank}
 
     @property
     def arrays(self) -> list[str]:
@@ -191,12 +214,9 @@ class Contents:
 
     def _decodes(self, path: str, file: str) -> bool:
         node = self.nodes[path] | {"shape": self.nodes[path]["chunk_grid"]["configuration"]["chunk_shape"]}
-        alone = {
-            metadata_file("a"): json.dumps(node).encode(),
-            chunk_files("a", node)[0]: self.store.read(file),
-        }
+        alone = served({METADATA: json.dumps(node).encode()}, lambda _: self.store.read(file))
         try:
-            zarr.open_array(in_memory(alone), path="a", mode="r")[...]
+            zarr.open_array(alone, mode="r", zarr_format=3)[...]
         except ValueError:
             return False
         return True

@@ -58,8 +58,12 @@ def replace_contents(old: Contents, new: Contents, before_change: Callable[[], N
     in_use = {file for path in old.arrays for file in old.chunks(path)}
     spare = {file for file in ours if posixpath.basename(file) not in (METADATA, PENDING)} - in_use
     remove(spare)
+    twins = old.by_content()
     for source in sorted(moves.keys() & new.files):
-        store.take(new.store, source, moves[source])
+        if new.store.exists(source):
+            store.take(new.store, source, moves[source])
+        else:  # it was not staged, because the old store has the same bytes
+            store.write(moves[source], store.read(twins[new.digest(source)]) or b"")
     if new.written != old.written:
         before_change()
     # A reader who ignores the root's summary may meanwhile miss a variable, but never gets some of each run.

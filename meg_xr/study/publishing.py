@@ -1,5 +1,6 @@
 """Write a finished study's results, report and figures into its folder."""
 
+import math
 from collections.abc import Iterable
 from functools import partial
 from urllib.parse import quote
@@ -14,6 +15,7 @@ from meg_xr.store import Folder, Output, code_digest, digest, locked, open_unit,
 
 RESULTS, REPORT = "results.zarr", "report.html"
 _LONGEST_NAME = 255  # bytes in a file's name
+_CHUNK_BYTES = 8_000_000
 
 
 def _quoted(model: str) -> str:
@@ -40,22 +42,32 @@ def reserve_outputs(folder: Folder) -> None:
     folder.require_own(_drawn(folder))
 
 
+def _chunk_shape(array: xr.DataArray) -> tuple[int, ...]:
+    """One model, feature or space, as figures read them, with as many subjects as fit in a small chunk."""
+    if array.ndim < 4:
+        return array.shape
+    shape = {dim: size if dim in ("fold", "sensor", "time") else 1 for dim, size in array.sizes.items()}
+    if "subject" in shape:
+        parts = math.ceil(
+            array.sizes["subject"] * math.prod(shape.values()) * array.dtype.itemsize / _CHUNK_BYTES
+        )
+        shape["subject"] = math.ceil(array.sizes["subject"] / parts)
+    return tuple(shape.values())
+
+
 def write_results(results: xr.Dataset, groups: dict[str, xr.Dataset], folder: Folder) -> None:
-    """Chunked by model and subject, so that a slice reads little. A report of other results goes first."""
+    """Lazy variables are streamed, in this process. A report of other results goes first."""
 
     def withdraw_report() -> None:
         for name in _drawn(folder):
             folder.release(name)
 
     reserve_outputs(folder)
-    chunks = {
-        name: (1,) * (array.ndim > 3) + array.shape[array.ndim > 3 :] for name, array in results.items()
-    }
     write_dataset(
         results,
         folder.url(RESULTS),
         groups=groups,
-        chunks=chunks,
+        chunks={name: _chunk_shape(array) for name, array in results.items()},
         reserved=True,
         before_change=withdraw_report,
     )
@@ -67,14 +79,10 @@ def _render(results: xr.Dataset) -> Output:
     return Output({"files": contents}, {"sizes": {name: len(content) for name, content in files.items()}})
 
 
-def _values(results: xr.Dataset) -> str:
-    return digest({str(name): variable.values for name, variable in results.variables.items()})
-
-
-def write_report(results: xr.Dataset, folder: Folder) -> None:
-    """Drawing is a unit too, so that a finished study reruns quickly. The caller holds the folder's lock."""
-    labels = {str(name): (variable.dims, variable.attrs) for name, variable in results.variables.items()}
-    inputs = {"results": _values(results), "labels": labels, "settings": results.attrs, "code": code_digest()}
+def write_report(folder: Folder) -> None:
+    """Draw the stored results, as a unit, so that a finished study reruns quickly. The caller holds the lock."""
+    results = open_results(folder)
+    inputs = {"results": results.encoding["checksum"], "settings": results.attrs, "code": code_digest()}
     unit = Unit(_render, results, kind="report", label="report and figures", inputs=inputs)
     rendered = run([unit], folder.location, here=True)[unit]
     sizes = rendered.attrs["sizes"]
@@ -87,11 +95,14 @@ def write_report(results: xr.Dataset, folder: Folder) -> None:
 
 
 def _was_reported(folder: Folder, results: xr.Dataset, lacking: list[str]) -> bool:
-    """A report's unit records the digest of the values that it was drawn from."""
+    """A report's unit records the checksum of the results that it was drawn from, or in 0.1.0 their digest."""
     keys = [name.removesuffix(".json") for name in folder.names("units/report") if name.endswith(".json")]
     drawn = [unit.manifest["inputs"]["results"] for key in keys if (unit := open_unit(folder, "report", key))]
     if drawn:
-        return _values(results) in drawn
+        return (
+            results.encoding["checksum"] in drawn
+            or digest({name: results[name] for name in results.variables}) in drawn
+        )
     # Only descriptions, such as a model's layer, are blank as a rule.
     return all(name in results.coords and name not in results.dims for name in lacking)
 
@@ -105,4 +116,4 @@ def open_results(folder: Folder) -> xr.Dataset:
 
 def report_again(folder: Folder) -> None:
     with locked(folder):
-        write_report(open_results(folder), folder)
+        write_report(folder)

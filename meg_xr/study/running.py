@@ -127,4 +127,4 @@ def _carry_out(
         with record.stage("results"):
             write_results(results, groups, record.folder)
         with record.stage("report"):
-            write_report(results, record.folder)
+            write_report(record.folder)

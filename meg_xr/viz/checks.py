@@ -192,7 +192,7 @@ def alpha_shares(results: xr.Dataset) -> xr.DataArray:
     if alpha.name != "alpha":
         return alpha
     counts = []
-    batch = max(1, 4_000_000 * alpha.sizes["model"] * alpha.sizes["subject"] // alpha.size)
+    batch = max(1, 1_000_000 * alpha.sizes["model"] * alpha.sizes["subject"] // alpha.size)
     for model in alpha.variable:
         parts = (
             pd.Series(model[i : i + batch].values.ravel()).value_counts() for i in range(0, len(model), batch)

@@ -37,8 +37,10 @@ def draw_image(axes: Axes, values: np.ndarray, times: np.ndarray, scale: ScalarM
         if len(middles)
         else times + np.r_[-1, 1]
     )
-    mesh = axes.pcolormesh(edges, np.arange(len(values) + 1) - 0.5, values, cmap=scale.cmap, rasterized=True)
-    mesh.set_clim(*scale.get_clim())
+    # A PDF would hold a whole page in memory for each rasterised mesh.
+    axes.pcolorfast(edges, np.arange(len(values) + 1) - 0.5, values, cmap=scale.cmap).set_clim(
+        scale.get_clim()
+    )
     axes.set_ylim(len(values) - 0.5, -0.5)
     time_axis(axes, times)
     axes.set_xlim(edges[0], edges[-1])
@@ -58,9 +60,7 @@ def draw_sensor_time(
         inside = mask.values[order]
         veil = np.ma.masked_where(inside | np.isnan(values.values[order]), np.zeros(inside.shape))
         rows = np.arange(len(order) + 1) - 0.5
-        axes.pcolormesh(
-            edges, rows, veil, cmap=mpl.colors.ListedColormap(["white"]), alpha=0.7, rasterized=True
-        )
+        axes.pcolorfast(edges, rows, veil, cmap=mpl.colors.ListedColormap(["white"]), alpha=0.7)
         axes.add_collection(LineCollection(_outline(inside, edges, rows), colors="black", linewidths=0.4))
         if not inside.any():
             note(axes, "nothing significant")

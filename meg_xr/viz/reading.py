@@ -35,8 +35,7 @@ def tidy(results: xr.Dataset) -> xr.Dataset:
             "results must be the Dataset from encode, permutation_test or slopes, or an opened results.zarr."
         )
     results = with_slope_names(results)
-    if lazy := {name: coord.variable for name, coord in results.coords.items() if coord.chunks}:
-        results = results.assign_coords(xr.Dataset(lazy).compute().variables)
+    results = results.assign_coords(results.coords.to_dataset().compute().coords)
     tidied = results.drop_vars([name for name in results if name in VARIABLES])
     for name in VARIABLES.keys() & results.keys():
         variable, dims = results[name].variable, VARIABLES[name].dims.split()
@@ -46,7 +45,8 @@ def tidy(results: xr.Dataset) -> xr.Dataset:
             )
         for dim in set(dims) - set(tidied.indexes):
             tidied = tidied.assign_coords({dim: np.atleast_1d(results[dim].values)})
-        tidied[name] = variable.set_dims(dims)
+        # set_dims would read a variable that is lazy without Dask.
+        tidied[name] = variable.transpose(*dims) if variable.ndim == len(dims) else variable.set_dims(dims)
     return tidied
 
 

@@ -1,6 +1,5 @@
 """The report's tables."""
 
-import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -15,6 +14,9 @@ from meg_xr.viz.style import unit_of
 from meg_xr.viz.waveforms import confidence, read_slope, slopes_caption
 
 _MAX_ROWS = 2000
+_CLUSTER_COLUMNS = {name: name for name in ("test", "model", "subject")}
+_CLUSTER_COLUMNS |= {"p": "p-value", "mass": "mass", "n_sensors": "sensors", "tmin": "From (ms)"}
+_CLUSTER_COLUMNS |= {"tmax": "To (ms)", "peak_time": "Peak (ms)", "peak_sensor": "Peak sensor"}
 
 
 class Table(NamedTuple):
@@ -115,27 +117,9 @@ def _clusters(results: xr.Dataset) -> Iterator[Table]:
         return
     from meg_xr.inference import cluster_table
 
-    # The table reads a subject at a time, which is slow on a lazy store; whole models are quick and small.
-    wanted = results[
-        [name for name in results if re.search("cluster|statistic|_t$|_corrected|p_better", str(name))]
-    ]
-    parts = [wanted.drop_dims("model", errors="ignore")]
-    parts += [
-        wanted.drop_dims(["comparison", "feature"], errors="ignore").isel(model=[number])
-        for number in range(wanted.sizes.get("model", 0))
-    ]
-    found = [row for part in parts for row in cluster_table(part.compute()).to_dict("records")]
-    rows = [
-        {name: row[name] for name in ("test", "model", "subject")}
-        | {"p-value": row["p"], "mass": row["mass"], "sensors": row["n_sensors"]}
-        | {
-            "From (ms)": 1000 * row["tmin"],
-            "To (ms)": 1000 * row["tmax"],
-            "Peak (ms)": 1000 * row["peak_time"],
-        }
-        | {"Peak sensor": row["peak_sensor"]}
-        for row in sorted(found, key=lambda row: row["test"] == "subject")
-    ]
+    found = cluster_table(results).sort_values("test", key=lambda test: test == "subject", kind="stable")
+    found[["tmin", "tmax", "peak_time"]] *= 1000
+    rows = found[list(_CLUSTER_COLUMNS)].rename(columns=_CLUSTER_COLUMNS).to_dict("records")
     caption = f"Clusters with family-wise p ≤ {reading.LEVEL}. Their extent is a description, not a test."
     caption += f" {(reading.test_times if 'model' in results.dims else reading.slope_times)(results)}."
     yield _table("Cluster table", caption + " There are none." * (not rows), rows)

@@ -10,6 +10,8 @@ import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
+import dask
+import dask.array as da
 import mne
 import numpy as np
 import pytest
@@ -18,6 +20,7 @@ import zarr
 
 import meg_xr as mx
 from meg_xr.store import Folder, locked, locks, open_local_dataset, write_dataset
+from meg_xr.study import publishing
 from meg_xr.study.publishing import group_name, open_results, report_again, write_report, write_results
 from meg_xr.study.status import clean
 from tests.arrays import computed
@@ -51,7 +54,7 @@ def publish(results, out):
     folder = Folder.claim(out)
     with locked(folder):
         write_results(results, {f"weights/{results.attrs['name']}": results[["n"]]}, folder)
-        write_report(results, folder)
+        write_report(folder)
 
 
 def opened(out, **options):
@@ -174,6 +177,55 @@ def test_unchanged_variables_stay_readable_through_a_lazy_handle(tmp_path):
     handle = xr.open_zarr(tmp_path / "results.zarr")
     publish(OLD.assign(r=NEW.r), tmp_path)
     xr.testing.assert_equal(handle.load(), OLD)
+
+
+def scores(read=lambda block, model: block):
+    """Lazy, with two variables that come from one read for each model and subject; and the same in memory."""
+    values = np.random.default_rng(0).normal(size=(4, 3, 2, 5, 6))
+    source = da.from_array(values, (1, 1, -1, -1, -1))
+    source = source.map_blocks(lambda block, block_id: read(block, block_id[0]), meta=values)
+    dims = ["model", "subject", "fold", "sensor", "time"]
+    folds = [xr.DataArray(array, dims=dims) for array in (source, values)]
+    return [xr.Dataset({"r2_fold": x, "r2": x.isel(fold=0)}, attrs={"name": "lazy"}) for x in folds]
+
+
+def test_lazy_results_are_read_once_by_model_and_never_on_the_cluster(tmp_path, monkeypatch):
+    monkeypatch.setattr(publishing, "_CHUNK_BYTES", 1000)
+    models = []
+    lazy, loaded = scores(lambda block, model: models.append(model) or block)
+    with dask.config.set(
+        {"scheduler": lambda *_, **__: pytest.fail("cluster"), "array.rechunk.method": "p2p"}
+    ):
+        write_results(lazy, {"one": xr.Dataset({"n": ((), da.ones(()))})}, Folder.claim(tmp_path))
+    assert models == np.repeat(range(4), 3).tolist()
+    xr.testing.assert_equal(found := opened(tmp_path), loaded)
+    assert (found.r2.encoding["chunks"], found.r2_fold.encoding["chunks"]) == ((1, 3, 5, 6), (1, 2, 2, 5, 6))
+    assert opened(tmp_path, group="one").n == 1
+
+
+def test_a_rerun_stages_only_the_chunks_that_changed_and_draws_only_other_results(tmp_path, monkeypatch):
+    lazy, loaded = scores()
+    write_results(lazy, {}, folder := Folder.claim(tmp_path))
+    write_report(folder)
+    written, write = [], Folder.write
+    monkeypatch.setattr(Folder, "write", lambda *args: written.append(args[1]) or write(*args))
+    for changed in ([], ["r2/c/2/0/0/0"]):
+        loaded["r2"] = loaded.r2.copy()
+        loaded.r2[2] += len(changed)
+        with computed() as units:
+            write_results(loaded, {}, folder)
+            write_report(folder)
+        assert [name for name in written if name.startswith(("r2/c", "r2_fold/c"))] == changed
+        assert len(units) == len(changed)
+        xr.testing.assert_equal(open_results(folder), loaded)
+
+
+def test_a_chunk_lost_after_opening_does_not_read_as_nan(tmp_path):
+    publish(OLD, tmp_path)
+    results = open_results(Folder(tmp_path))
+    (tmp_path / "results.zarr/r2/c/0/0").unlink()
+    with pytest.raises(mx.WorkError, match="r2/c/0/0 is missing"):
+        results.load()
 
 
 def test_epochs_that_lost_a_chunk_do_not_read_as_bad_sensors(tmp_path):

@@ -121,7 +121,7 @@ def test_midline_electrodes_have_rows_of_their_own(words):
     ).axes[0]
     ticks = {label.get_text(): label.get_position()[1] for label in axes.get_yticklabels()}
     assert ticks == {"left": 2, "mid": 6, "right": 10}
-    assert np.flatnonzero(axes.collections[0].get_array().ravel() > 0.5).tolist() == [5, 6, 7]
+    assert np.flatnonzero(axes.images[0].get_array().ravel() > 0.5).tolist() == [5, 6, 7]
 
 
 def test_a_difference_between_useless_models_makes_no_cluster(words):

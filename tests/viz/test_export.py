@@ -7,12 +7,14 @@ import dask
 import numpy as np
 import pytest
 import xarray as xr
+import zarr
 from PIL import Image
 
 import meg_xr as mx
 from meg_xr.inference import SHUFFLE_FALSE_POSITIVE_RATES
-from meg_xr.store import write_dataset
-from meg_xr.viz import methods, tables
+from meg_xr.store import Folder, write_dataset
+from meg_xr.study.publishing import open_results, write_results
+from meg_xr.viz import export, methods, tables
 from meg_xr.viz.checks import alpha_shares
 from meg_xr.viz.reading import summarised
 
@@ -123,6 +125,34 @@ def test_lazy_results_are_read_a_model_at_a_time(planted):
         assert tables.summary(lazy) == tables.summary(summarised(few))
         assert tables.details(lazy) == tables.details(few)
     assert max(sizes) == few.alpha[0].nbytes
+
+
+def test_stored_results_give_the_same_report_and_no_read_exceeds_one_models(planted, tmp_path, monkeypatch):
+    results = planted.sel(model=["glove", "past1", "past5", "untrained", "gain"])
+    results = results.assign(cluster=(results.p_fwe <= 0.05).astype(int), p_cluster=results.p_fwe)
+    write_results(results.chunk(model=1, subject=1), {}, folder := Folder.claim(tmp_path))
+    models_read, read = {}, zarr.Array.get_orthogonal_selection
+
+    def counting(array, selection, **options):
+        values = read(array, selection, **options)
+        if array.ndim > 3 and array.metadata.dimension_names[0] == "model":
+            count = np.size(values) / (array.size / len(results.model))
+            models_read[array.name] = max(count, models_read.get(array.name, 0))
+        return values
+
+    monkeypatch.setattr(zarr.Array, "get_orthogonal_selection", counting)
+    # Only drawing to pixels is left out, which takes most of the time.
+    monkeypatch.setattr(export, "figure_bytes", lambda figure, _: {"png": drawn_values(figure)})
+    with dask.config.set(scheduler=lambda *_, **__: pytest.fail("It would go to the cluster.")):
+        assert mx.viz.report(open_results(folder)) == mx.viz.report(results)
+    assert {"/r2", "/alpha", "/p_fwe", "/cluster", "/r2_share"} <= models_read.keys()
+    assert max(models_read.values()) == 1
+
+
+def drawn_values(figure):
+    parts = [line.get_xydata() for axes in figure.axes for line in axes.lines]
+    parts += [image.get_array().filled(0) for axes in figure.axes for image in axes.images]
+    return b"".join(part.tobytes() for part in parts)
 
 
 def test_only_our_own_files_are_replaced(planted, tmp_path):

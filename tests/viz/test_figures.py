@@ -104,11 +104,11 @@ def test_noise_stays_flat_and_pale(null, draw):
             if np.isfinite(values).any():
                 assert np.nanmax(values) < 0.35 * axes.get_ylim()[1]
                 checked += 1
-        for mesh in [mesh for mesh in axes.collections if isinstance(mesh, mpl.collections.QuadMesh)][:1]:
-            assert mesh.get_array().max() < 0.45 * mesh.norm.vmax
-            checked += 1
-        for image in axes.images:
-            assert image.get_array()[20:76, 20:76, 1].min() > 0.8
+        for image in axes.images[:1]:
+            if (values := image.get_array()).ndim == 3:
+                assert values[20:76, 20:76, 1].min() > 0.8
+            else:
+                assert values.max() < 0.45 * image.norm.vmax
             checked += 1
     assert checked and "Simulated data" in texts(figure)
 

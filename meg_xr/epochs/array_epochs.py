@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
 
+import mne
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -11,8 +12,9 @@ import xarray as xr
 from meg_xr.epochs.assembly import Part, assemble, story_names
 from meg_xr.epochs.metadata import label_tables, normalise
 from meg_xr.errors import InputError
+from meg_xr.io.bids import as_list
 from meg_xr.io.layout import POSITION
-from meg_xr.io.sensors import sensor_table
+from meg_xr.io.sensors import sample_rate, sensor_table
 from meg_xr.io.word_file import LABEL, Reading
 from meg_xr.schema import EPOCH_DIMS
 from meg_xr.timelines import by_clock
@@ -59,9 +61,13 @@ def from_array(
     l_freq
         The high-pass edge in Hz that the data were filtered with, so that deconvolution can undo its lobes.
         By default, that of an ``mne.Info`` given as ``sensors``. Nothing is filtered here.
+
+    Returns
+    -------
+    Epochs, as from ``make_epochs``.
     """
-    if l_freq is None and isinstance(sensors, Mapping):
-        l_freq = sensors["highpass"] or None
+    info = sensors if isinstance(sensors, Mapping) else {"highpass": None, "bads": []}
+    l_freq = (info["highpass"] or None) if l_freq is None else l_freq
     if l_freq is not None and not (isinstance(l_freq, Real) and 0 < float(l_freq) < np.inf):
         raise InputError(f"l_freq must be the high-pass edge in Hz, or None, not {l_freq!r}.")
     arrays = _by_subject(data, dims, subjects)
@@ -70,10 +76,8 @@ def from_array(
     channels = _sensors(shape[0], sensors, sensor_type, positions)
     tables = [_table(words, name, len(array), Reading(text, onset, story)) for name, array in arrays.items()]
     stimulus, labels = label_tables(tables, list(arrays))
-    bads = (
-        dict.fromkeys(sensors["bads"], "marked bad in the recording") if isinstance(sensors, Mapping) else {}
-    )
-    rate = sfreq or (float(np.round((len(grid) - 1) / np.ptp(grid), 6)) if len(grid) > 1 else 0.0)
+    bads = dict.fromkeys(info["bads"], "marked bad in the recording")
+    rate, edges = sfreq or sample_rate(grid), (float(l_freq),) if l_freq else ()
     parts = {}
     for (name, array), table, own in zip(arrays.items(), tables, labels, strict=True):
         if array.shape[1:] != shape:
@@ -81,15 +85,11 @@ def from_array(
                 f"The data of {name!r} have (sensor, time) {array.shape[1:]}; others have {shape}."
             )
         has_word, has_sensor = check_finite(array, own, channels.index.tolist(), f"The data of {name!r}")
-        lacking = [
-            {"word": own[i], "text": table["text"].iloc[i], "reason": "all NaN"}
-            for i in np.flatnonzero(~has_word)
-        ]
-        stories = story_names(stimulus.loc[own])
-        kept = [label for label, there in zip(own, has_word, strict=True) if there]
+        heard = table.set_axis(own)
         marked = dict.fromkeys(channels.index[~has_sensor], "all NaN") | bads
-        timing = by_clock(table.set_axis(own)), (float(l_freq),) if l_freq else ()
-        part = Part(name, "1", stories, "array", rate, kept, lacking, channels, marked, *timing)
+        stories, kept = story_names(stimulus.loc[own]), heard.index[has_word].tolist()
+        part = Part(name, "1", stories, "array", rate, kept, [], channels, marked, by_clock(heard), edges)
+        part.drop(dict.fromkeys(heard.index[~has_word], "all NaN"), heard)
         parts[part] = array if has_word.all() else array[has_word]
     settings = {"l_freq": l_freq and float(l_freq)}  # what else was done to an array is not known
     span = {"tmin": float(grid[0]), "tmax": float(grid[-1]), "sfreq": rate}
@@ -110,11 +110,7 @@ def _by_subject(
     if array.dtype.kind not in "fiub" or not array.size:
         raise InputError(f"data must be an array of real numbers, not {array.dtype} of shape {array.shape}.")
     axes = tuple(dims or getattr(data, "dims", None) or (EPOCH_DIMS[: array.ndim] if array.ndim != 2 else ()))
-    if (
-        len(set(axes)) != array.ndim
-        or len(axes) != array.ndim
-        or not {"word"} <= set(axes) <= set(EPOCH_DIMS)
-    ):
+    if not (len(set(axes)) == len(axes) == array.ndim and {"word"} <= set(axes) <= set(EPOCH_DIMS)):
         raise InputError(
             f"Name the {array.ndim} axes of data with dims=, from {EPOCH_DIMS}, "
             "as in dims=('word', 'subject')."
@@ -126,7 +122,7 @@ def _by_subject(
 
 
 def _names(given: Any, count: int, dim: str) -> list[str]:
-    names = [given] if isinstance(given, str) else [str(name) for name in given]
+    names = [str(name) for name in as_list(given)]
     if len(names) != count or len(set(names)) != count:
         raise InputError(
             f"data has {count} along {dim!r}, and {dim}s= has {len(set(names))} different names."
@@ -158,7 +154,7 @@ def _times(count: int, times: Sequence[float] | None, sfreq: float | None, tmin:
         raise InputError(f"times must be {count} increasing numbers, one for each sample of data.")
     if np.abs(grid).max() > 60:
         raise InputError(f"times reach {np.abs(grid).max():g}, which seem to be milliseconds. Give seconds.")
-    return on_grid(grid, float(np.round((count - 1) / np.ptp(grid), 6))) if count > 1 else grid
+    return on_grid(grid, sample_rate(grid)) if count > 1 else grid
 
 
 def on_grid(times: np.ndarray, sfreq: float) -> np.ndarray:
@@ -168,8 +164,6 @@ def on_grid(times: np.ndarray, sfreq: float) -> np.ndarray:
 
 
 def _sensors(count: int, sensors: Any, kinds: Sequence[str] | str, positions: Any) -> pd.DataFrame:
-    import mne
-
     if isinstance(sensors, mne.Info):
         _names(sensors["ch_names"], count, "sensor")
     else:

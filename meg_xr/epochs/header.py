@@ -1,6 +1,5 @@
 """What a recording's header tells, without reading its signal."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +7,9 @@ import mne
 import numpy as np
 import pandas as pd
 
-from meg_xr.epochs.annotations import Span, as_spans, event_spans
+from meg_xr.epochs.annotations import as_spans, event_spans
 from meg_xr.errors import InputError
-from meg_xr.io.bids import Entry
+from meg_xr.io.bids import Entry, as_list
 from meg_xr.io.layout import CTF_COIL, INTRACRANIAL, POSITION
 from meg_xr.io.mne_warnings import collected
 from meg_xr.io.raw import has_mixed_rates, open_raw, signal_files
@@ -20,54 +19,39 @@ MEG_TYPES = ("mag", "grad")
 BRAIN_TYPES = (*MEG_TYPES, "eeg", *INTRACRANIAL)
 
 
-@dataclass
 class Header:
-    rate: float
-    n_samples: int
-    highpass: float
-    channels: pd.DataFrame  # all of them, picked or not
-    bads: list[str]
-    spans: list[Span]
-    files: list[Path]
-    loaded_bytes: int  # of a format that MNE can only load whole
-    shielded: bool  # recorded with MaxShield, and not yet through MaxFilter
-    warnings: list[str]
+    """One recording's rate, length, channels and marked stretches, and the files that hold it."""
 
-
-def read_header(entry: Entry, montage: Any) -> Header:
-    if entry.rivals:
-        raise InputError(
-            f"{entry.raw} and {entry.rivals[0].name} are processed copies of one run (proc- or desc-). "
-            "List the files to use as meg_xr.Recording, or move the others to derivatives/."
-        )
-    warned: list[str] = []
-    with open_raw(entry, warned) as raw:
-        notes = raw.annotations
-        spans = as_spans(notes.onset - raw.first_time, notes.duration, map(str, notes.description))
-        described = entry.in_dataset()
-        if described and isinstance(described.words, Path) and described is not entry:
-            spans += event_spans(described.words)
-        files = [*signal_files(entry), *(Path(name) for name in raw.filenames if name)]
-        channels = placed_channels(raw.info, montage, entry.raw, warned)
-        whole = raw.preload or has_mixed_rates(raw, np.flatnonzero(channels["sensor_type"] != "stim"))
-        return Header(
-            raw.info["sfreq"],
-            int(raw.n_times),
-            raw.info["highpass"],
-            channels,
-            list(raw.info["bads"]),
-            spans,
-            [file for file in dict.fromkeys(file.resolve() for file in files) if file.is_file()],
-            20 * len(raw.ch_names) * int(raw.n_times) if whole else 0,
-            bool(raw.info.get("maxshield")),
-            warned,
-        )
+    def __init__(self, entry: Entry, montage: Any) -> None:
+        if entry.rivals:
+            raise InputError(
+                f"{entry.raw} and {entry.rivals[0].name} are processed copies of one run (proc- or desc-). "
+                "List the files to use as meg_xr.Recording, or move the others to derivatives/."
+            )
+        self.warnings: list[str] = []
+        with open_raw(entry, self.warnings) as raw:
+            self.rate: float = raw.info["sfreq"]
+            self.highpass: float = raw.info["highpass"]
+            self.n_samples, self.bads = int(raw.n_times), list(raw.info["bads"])
+            self.shielded = bool(raw.info.get("maxshield"))  # MaxShield data, not yet through MaxFilter
+            self.channels = placed_channels(raw.info, montage, entry.raw, self.warnings)  # picked or not
+            notes = raw.annotations
+            self.spans = as_spans(notes.onset - raw.first_time, notes.duration, map(str, notes.description))
+            described = entry.in_dataset()
+            if described and isinstance(described.words, Path) and described is not entry:
+                self.spans += event_spans(described.words)
+            files = [*signal_files(entry), *(Path(name) for name in raw.filenames if name)]
+            self.files = [file for file in dict.fromkeys(file.resolve() for file in files) if file.is_file()]
+            # Some formats can only be loaded whole.
+            whole = raw.preload or has_mixed_rates(
+                raw, np.flatnonzero(self.channels["sensor_type"] != "stim")
+            )
+            self.loaded_bytes = 20 * len(raw.ch_names) * self.n_samples if whole else 0
 
 
 def placed_channels(info: Any, montage: Any, source: Any, warned: list[str]) -> pd.DataFrame:
     """The table of all channels, with the montage's positions for the electrodes that have none."""
     table = sensor_table(info)
-    lacking = table["sensor_type"].isin(["eeg", *INTRACRANIAL]) & table[POSITION[0]].isna()
     if montage is None:
         return table
     try:
@@ -75,10 +59,9 @@ def placed_channels(info: Any, montage: Any, source: Any, warned: list[str]) -> 
             placed = sensor_table(info.copy().set_montage(montage, match_case=False, on_missing="ignore"))
     except (ValueError, TypeError) as error:
         raise InputError(f"Cannot place the sensors of {source} with montage={montage!r}: {error}") from None
-    if (
-        lacking.any()
-        and placed[POSITION[0]][~table["sensor_type"].isin([*MEG_TYPES, "ref_meg"])].isna().all()
-    ):
+    lacking = table["sensor_type"].isin(["eeg", *INTRACRANIAL]) & table[POSITION[0]].isna()
+    electrodes = ~table["sensor_type"].isin([*MEG_TYPES, "ref_meg"])
+    if lacking.any() and placed[POSITION[0]][electrodes].isna().all():
         raise InputError(
             f"The montage {montage!r} has none of the electrodes of {source}, whose names are like "
             f"{table.index[lacking][:3].tolist()}. Give the montage of that cap."
@@ -100,7 +83,7 @@ def picked_sensors(
 
     They may all be among those of the other systems that recorded ``beside`` this one.
     """
-    wanted = list(BRAIN_TYPES) if picks is None else [picks] if isinstance(picks, str) else list(picks)
+    wanted = list(BRAIN_TYPES) if picks is None else as_list(picks)
     wanted += list(MEG_TYPES) if "meg" in wanted else []
     table = pd.concat([channels, *beside])
     known = {*mne.io.get_channel_type_constants(), "meg", *table.index.tolist()}

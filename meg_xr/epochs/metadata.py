@@ -113,15 +113,15 @@ def labels_in(words: pd.DataFrame, table: pd.DataFrame, n_events: int, source: s
     if LABEL in table and table[LABEL].isin(words.index).all():
         return table[LABEL].tolist()
     rows = table.index.to_numpy()
-    if ITEM_LIST in words and not (
-        len(words) == n_events and "text" in table and _same_text(words.iloc[rows], table)
-    ):
+    if len(words) == n_events:
+        own = words.iloc[rows]
+        if own["text"].tolist() == table["text"].tolist() if "text" in table else ITEM_LIST not in words:
+            return own.index.tolist()
+    if ITEM_LIST in words:
         raise InputError(
             f"{source} cannot be labelled by words=, since its items are in another order for each subject. "
             "Give the epochs that subject's rows as metadata, from read_words(..., subjects=)."
         )
-    if len(words) == n_events and ("text" not in table or _same_text(words.iloc[rows], table)):
-        return words.index[rows].tolist()
     if "text" not in table:
         raise InputError(
             f"{source} were cut at {n_events} events, but words has {len(words)} rows. Give a row per event, "
@@ -141,12 +141,18 @@ def labels_in(words: pd.DataFrame, table: pd.DataFrame, n_events: int, source: s
     return labels.tolist()
 
 
-def _same_text(a: pd.DataFrame, b: pd.DataFrame) -> bool:
-    return a["text"].tolist() == b["text"].tolist()
-
-
 def to_words(obj: Any) -> pd.DataFrame:
-    """The word table of epochs or features, from their coordinates on ``word``."""
+    """The word table of epochs or features, from their coordinates on ``word``.
+
+    Parameters
+    ----------
+    obj
+        Epochs or features, or a selection of their words.
+
+    Returns
+    -------
+    A table as from ``read_words``, with a row for each word of ``obj``.
+    """
     if "word" not in getattr(obj, "indexes", ()):
         raise InputError("to_words takes epochs or features, which have labels on a 'word' dimension.")
     columns = {name: c.values for name, c in obj.coords.items() if c.dims == ("word",) and name != "word"}

@@ -1,7 +1,7 @@
 """``from_mne``: epochs that were made with MNE, in memory or in -epo.fif files."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from copy import copy
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -23,8 +23,9 @@ from meg_xr.io.bids import entities, story_name
 from meg_xr.io.item_lists import ITEM_LIST
 from meg_xr.io.mne_warnings import collected, pass_on
 from meg_xr.io.raw import require_fetched
-from meg_xr.io.word_file import PAUSES, Reading
-from meg_xr.io.words import OnError, filter_words
+from meg_xr.io.word_file import Reading
+from meg_xr.io.word_rows import PAUSES
+from meg_xr.io.words import OnError, filter_words, report_error
 from meg_xr.scheduling import Unit
 from meg_xr.schema import SENSOR_CHUNK, check_words
 from meg_xr.store import Folder, Location, Output, file_digest
@@ -32,24 +33,40 @@ from meg_xr.timelines import by_clock
 
 _VERSION = 2
 _BATCH_VALUES = 4_000_000  # read at once, as float64
+_DAY = 86_400.0  # s; no epoch starts that long before its recording
 
 
-@dataclass(eq=False)
 class _Source:
     """One Epochs object or file, described without its data."""
 
-    item: Any
-    subject: str
-    session: str
-    name: str
-    info: Any
-    times: np.ndarray
-    table: pd.DataFrame  # a row per epoch; the index counts events, with those that were dropped
-    n_events: int
-    onsets: np.ndarray  # seconds on the recording's own clock
-    baseline: Any
-    channels: pd.DataFrame
-    warnings: list[str]
+    def __init__(
+        self, item: Any, story: str, subject: str, reading: Reading, has_words: bool, montage: Any
+    ) -> None:
+        self.subject, self.session = subject, entities(_bids_name(item)).get("ses", "")
+        self.name = str(item) if isinstance(item, Path) else f"The epochs of {subject!r}"
+        self.warnings: list[str] = []
+        epochs = _open(item, self.warnings)
+        if not len(epochs):
+            raise InputError(f"{self.name}: every epoch has been dropped. See the drop_log.")
+        if epochs.metadata is not None:
+            story = story_name(_bids_name(item)) if "task" in entities(_bids_name(item)) else story
+            table = normalise(epochs.metadata, reading, f"The metadata of {subject!r}", story)
+        elif has_words:
+            table = pd.DataFrame(index=epochs.selection)
+        else:
+            raise InputError(
+                f"{self.name}: there is no metadata to say which words these are. Set epochs.metadata to the "
+                "word table, or give it as words=."
+            )
+        onsets = _event_times(epochs)
+        # A row per epoch. The index counts events, with those that were dropped.
+        self.table = (table if "onset" in table else table.assign(onset=onsets)).set_axis(epochs.selection)
+        # EpochsArray numbers the events that it is not given, and those tell no time.
+        self.onsets = onsets * np.nan if np.array_equal(epochs.events[:, 0], epochs.selection) else onsets
+        self.item: Any = item if isinstance(item, Path) else epochs
+        self.info, self.baseline, self.n_events = epochs.info, epochs.baseline, len(epochs.drop_log)
+        self.times = on_grid(epochs.times, epochs.info["sfreq"])
+        self.channels = placed_channels(epochs.info, montage, self.name, self.warnings)
 
 
 def from_mne(
@@ -81,6 +98,10 @@ def from_mne(
         The columns of the metadata to use, where the usual names do not apply.
     where, session, picks, bads, montage, out, on_error
         As in ``make_epochs``. With ``out``, files are converted one by one and the result is lazy.
+
+    Returns
+    -------
+    Epochs, as from ``make_epochs``.
     """
     if words is not None:
         check_words(words)
@@ -118,15 +139,10 @@ def _sources(
     sources = []
     for subject, runs in _by_subject(epochs).items():
         try:
-            stories = ["story"] if len(runs) == 1 else [f"run-{i + 1}" for i in range(len(runs))]
-            sources += [
-                _describe(*run, subject, reading, has_words, montage)
-                for run in zip(runs, stories, strict=True)
-            ]
+            named = [(run, f"run-{i}" if len(runs) > 1 else "story") for i, run in enumerate(runs, 1)]
+            sources += [_Source(*run, subject, reading, has_words, montage) for run in named]
         except InputError as error:
-            if on_error is None:
-                raise
-            on_error(subject, error)
+            report_error(on_error, subject, error)
     if not sources:
         raise InputError("There are no epochs to use. Give mne.Epochs or -epo.fif files.")
     return sources
@@ -140,15 +156,16 @@ def _by_subject(epochs: Any) -> dict[str, list[Any]]:
     if isinstance(epochs, Mapping):
         return {str(subject): listed(runs) for subject, runs in epochs.items()}
     items = listed(epochs)
-    names = [_entities(item).get("sub") for item in items]
+    names = [entities(_bids_name(item)).get("sub") for item in items]
     found: dict[str, list[Any]] = {}
     for i, (item, name) in enumerate(zip(items, names, strict=True)):
         found.setdefault(str(name) if all(names) else f"{i + 1:02d}", []).append(item)
     return found
 
 
-def _entities(item: Any) -> dict[str, str]:
-    return entities(Path(item.name.replace("-epo.fif", "_epo.fif"))) if isinstance(item, Path) else {}
+def _bids_name(item: Any) -> Path:
+    """A file's name as BIDS would have it. Epochs in memory have none."""
+    return Path(item.name.replace("-epo.fif", "_epo.fif") if isinstance(item, Path) else "")
 
 
 def _open(item: Any, warned: list[str]) -> Any:
@@ -168,44 +185,15 @@ def _open(item: Any, warned: list[str]) -> Any:
         ) from error
 
 
-def _describe(
-    item: Any, story: str, subject: str, reading: Reading, has_words: bool, montage: Any
-) -> _Source:
-    warned: list[str] = []
-    epochs, found = _open(item, warned), _entities(item)
-    name = str(item) if isinstance(item, Path) else f"The epochs of {subject!r}"
-    if not len(epochs):
-        raise InputError(f"{name}: every epoch has been dropped. See the drop_log.")
-    if epochs.metadata is not None:
-        story = story_name(Path(item.name.replace("-epo.fif", "_epo.fif"))) if "task" in found else story
-        table = normalise(epochs.metadata, reading, f"The metadata of {subject!r}", story)
-    elif has_words:
-        table = pd.DataFrame(index=epochs.selection)
-    else:
-        raise InputError(
-            f"{name}: there is no metadata to say which words these are. Set epochs.metadata to the word "
-            "table, or give it as words=."
-        )
-    table = table.set_axis(epochs.selection)
-    onsets = epochs.events[:, 0] / epochs._raw_sfreq
-    if "onset" not in table:
-        table = table.assign(onset=onsets)
-    if np.array_equal(
-        epochs.events[:, 0], epochs.selection
-    ):  # EpochsArray numbers events that it is not given
-        onsets = np.full(len(onsets), np.nan)
-    times = on_grid(epochs.times, epochs.info["sfreq"])
-    kept = item if isinstance(item, Path) else epochs
-    about = (epochs.info, times, table, len(epochs.drop_log), onsets, epochs.baseline)
-    return _Source(
-        kept,
-        subject,
-        found.get("ses", ""),
-        name,
-        *about,
-        placed_channels(epochs.info, montage, name, warned),
-        warned,
-    )
+def _event_times(epochs: Any) -> np.ndarray:
+    """Seconds on the recording's clock.
+
+    Events count the recording's samples, whose rate is not that of decimated epochs. MNE tells it only through
+    annotations, whose onsets it gives from each epoch's event.
+    """
+    with collected([]):
+        marked = copy(epochs).set_annotations(mne.Annotations(-_DAY, np.inf, "clock"))
+    return np.round([-_DAY - onset for ((onset, _, _),) in marked.get_annotations_per_epoch()], 9) + 0.0
 
 
 def _clocks(source: _Source, labels: pd.Index, stimulus: pd.DataFrame) -> list[pd.Series]:

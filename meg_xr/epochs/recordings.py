@@ -12,14 +12,14 @@ import pandas as pd
 from meg_xr.epochs.annotations import as_spans, reasons_to_drop, segments, without_words
 from meg_xr.epochs.assembly import Part, story_names
 from meg_xr.epochs.filtering import Cut, memory_needed
-from meg_xr.epochs.header import MEG_TYPES, Header, are_apart, compensation_grade, picked_sensors, read_header
+from meg_xr.epochs.header import MEG_TYPES, Header, are_apart, compensation_grade, picked_sensors
 from meg_xr.epochs.sessions import chosen_words, session_labels
 from meg_xr.epochs.settings import Preprocessing
 from meg_xr.errors import AnalysisWarning, InputError
-from meg_xr.io.bids import Entry, find_entries, select
+from meg_xr.io.bids import Entry, as_list, find_entries, select
 from meg_xr.io.mne_warnings import pass_on
 from meg_xr.io.word_file import Reading
-from meg_xr.io.words import Heard, OnError, by_subject, filter_words, read_stimulus
+from meg_xr.io.words import Heard, OnError, by_subject, filter_words, read_stimulus, report_error
 
 
 @dataclass(frozen=True)
@@ -103,9 +103,7 @@ def plan(
         try:
             jobs += _subject_jobs(recordings, stimulus, words.index, selection, settings, bads[subject])
         except InputError as error:
-            if on_error is None:
-                raise
-            on_error(subject, error)
+            report_error(on_error, subject, error)
     if jobs:
         check_bads(selection.bads, [(job.part.subject, job.header.channels.index.tolist()) for job in jobs])
     # Grades of CTF's compensation are different signals, and the highest takes out the most noise.
@@ -124,7 +122,7 @@ def bads_by_subject(bads: Any, subjects: list[str]) -> dict[str, list[str]]:
     for subject, names in given.items():
         if not isinstance(names, Iterable | None):
             raise InputError(f"bads must list sensor names, for everyone or by subject, not {bads!r}.")
-        listed = [names] if isinstance(names, str) else [] if names is None else list(map(str, names))
+        listed = [] if names is None else list(map(str, as_list(names)))
         found[select(subjects, str(subject), "subject", "sub-")[0]] = listed
     return found
 
@@ -154,7 +152,7 @@ def _subject_jobs(
 
     @cache
     def header(i: int) -> Header:
-        return read_header(entries[i], selection.montage)
+        return Header(entries[i], selection.montage)
 
     @cache
     def same_sensors(i: int, j: int) -> bool:

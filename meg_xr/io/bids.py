@@ -9,6 +9,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import mne
 import pandas as pd
 
 from meg_xr.errors import InputError
@@ -25,10 +26,18 @@ _PROCESSING = ("proc", "desc")  # entities that make a file a copy of a recordin
 class Recording:
     """A raw file that MNE reads, and the words heard in it.
 
-    ``words`` is a file that ``read_words`` reads, or a table. Its onsets count from the recording's first
-    sample, after adding ``offset`` seconds: the time in the recording at which the audio began. ``story``
-    names the story where the words do not, and picks one where they hold several. A file that lies in a BIDS
-    dataset is read with its sidecars.
+    Parameters
+    ----------
+    raw
+        The path of the recording. A file that lies in a BIDS dataset is read with its sidecars.
+    words
+        A file that ``read_words`` reads, or a table.
+    subject, session
+        Their labels in the epochs.
+    story
+        Names the story where the words do not, and picks one where they hold several.
+    offset
+        The time in seconds, from the recording's first sample, at which the audio began. It is added to the onsets.
     """
 
     raw: str | PathLike[str]
@@ -110,12 +119,18 @@ def natural(label: str) -> list[Any]:
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", label))]
 
 
+def as_list(given: Any) -> list[Any]:
+    """The items of an argument that takes one or several. A string or a table is one."""
+    return (
+        list(given) if isinstance(given, Iterable) and not isinstance(given, str | pd.DataFrame) else [given]
+    )
+
+
 def find_entries(source: Any) -> list[Entry]:
     """The entries of a BIDS root, or of a list of ``Recording``."""
     if isinstance(source, str | PathLike):
         return _bids_entries(Path(source).expanduser().absolute())
-    listed = isinstance(source, Iterable) and not isinstance(source, pd.DataFrame)
-    recordings = list(source) if listed else [source]
+    recordings = as_list(source)
     if not recordings or not all(isinstance(recording, Recording) for recording in recordings):
         raise InputError("Give the folder of a BIDS dataset, or a list of meg_xr.Recording(raw=, words=).")
     return [_listed_entry(recording) for recording in recordings]
@@ -190,8 +205,6 @@ def _one_copy(copies: list[Entry]) -> Entry:
 
 
 def _is_shielded(path: Path) -> bool:
-    import mne
-
     with suppress(Exception), collected([]):  # what is wrong with the file is told if it is used
         return path.suffix == ".fif" and mne.io.read_raw_fif(path, allow_maxshield=True).info["maxshield"]
     return False
@@ -213,8 +226,7 @@ def select(labels: Iterable[str], asked: Any, what: str, prefix: str) -> list[st
     known = list(dict.fromkeys(labels))
     if asked is None:
         return known
-    names = [str(name) for name in ([asked] if isinstance(asked, str | int) else asked)]
-    names = [name if name in known else name.removeprefix(prefix) for name in names]
+    names = [name if name in known else name.removeprefix(prefix) for name in map(str, as_list(asked))]
     unknown = [name for name in names if name not in known]
     if unknown or not names:
         problem = f"There is no {what} {unknown[0]!r}" if names else f"No {what} was chosen"

@@ -7,8 +7,9 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import mne
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -16,9 +17,6 @@ import xarray as xr
 from meg_xr.errors import InputError
 from meg_xr.io.sensors import to_info
 from meg_xr.store import atomic_file
-
-if TYPE_CHECKING:
-    import mne
 
 MAX_CSV_ROWS = 500_000_000
 _ROWS_AT_ONCE = 500_000
@@ -31,9 +29,14 @@ def to_evoked(result: xr.DataArray, *, comment: str | None = None) -> "mne.Evoke
     """Any sensor x time array as an ``mne.Evoked``. Sensors that are all NaN become bad channels of zeros.
 
     MNE's plots scale values as if they were teslas or volts; for scores, pass them ``scalings=1``.
-    """
-    import mne
 
+    Parameters
+    ----------
+    result
+        Over ``sensor`` and evenly spaced ``time``. Any other dimension must have length one.
+    comment
+        The Evoked's comment; by default the array's name.
+    """
     if not isinstance(result, xr.DataArray):
         raise InputError("to_evoked takes one variable, such as scores.r2, not a whole dataset.")
     for dim in ("sensor", "time"):
@@ -63,9 +66,21 @@ def to_evoked(result: xr.DataArray, *, comment: str | None = None) -> "mne.Evoke
 def to_csv(obj: xr.DataArray | xr.Dataset, path: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
     """Write a tidy table: a column for each dimension and variable, and a row for each point.
 
-    Of a dataset's variables, those are written that share the dimensions of the first, or some of them; the
-    rest, such as per-fold scores, must be selected to be written. Text that a spreadsheet would run as a
-    formula gets a leading apostrophe.
+    Text that a spreadsheet would run as a formula gets a leading apostrophe.
+
+    Parameters
+    ----------
+    obj
+        Results, epochs or features. Of a dataset's variables, those are written that share the dimensions of
+        the first, or some of them; the rest, such as per-fold scores, must be selected to be written.
+    path
+        The file to write. It appears only once it is whole.
+    overwrite
+        Whether to replace a file that exists.
+
+    Returns
+    -------
+    The file's path.
     """
     dataset = _as_dataset(obj)
     dims = next(iter(dataset.data_vars.values())).dims
@@ -119,7 +134,21 @@ def _inert(variable: xr.Variable) -> tuple[Any, np.ndarray]:
 def to_netcdf(
     obj: xr.DataArray | xr.Dataset, path: str | os.PathLike[str], *, overwrite: bool = False
 ) -> Path:
-    """Write everything, with its labels, to a netCDF-4 file that ``xarray.open_dataset`` reads."""
+    """Write everything, with its labels, to a netCDF-4 file that ``xarray.open_dataset`` reads.
+
+    Parameters
+    ----------
+    obj
+        Results, epochs or features. Attributes that netCDF cannot hold are written as JSON.
+    path
+        The file to write. It appears only once it is whole.
+    overwrite
+        Whether to replace a file that exists.
+
+    Returns
+    -------
+    The file's path.
+    """
     dataset = _as_dataset(obj).drop_encoding().copy()
     dataset.attrs = {name: _attribute(value) for name, value in dataset.attrs.items()}
     for variable in dataset.variables.values():

@@ -4,17 +4,14 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+import mne
 import numpy as np
 
 from meg_xr.errors import InputError
 from meg_xr.io.bids import Entry, entities
 from meg_xr.io.channels import matched_rows
 from meg_xr.io.mne_warnings import collected
-
-if TYPE_CHECKING:
-    import mne
 
 _POINTERS = (b"/annex/objects", b"version https://git-lfs")
 
@@ -23,7 +20,7 @@ _POINTERS = (b"/annex/objects", b"version https://git-lfs")
 def open_raw(entry: Entry, warned: list[str] | None = None) -> Iterator["mne.io.BaseRaw"]:
     """The recording, not loaded, with the channel types, bad channels and positions of its BIDS sidecars.
 
-    The readers' warnings are added to ``warned``. ``read_header`` passes them on, so others need not.
+    The readers' warnings are added to ``warned``. Those of its ``Header`` are passed on, so others need not be.
     """
     for file in signal_files(entry):
         require_fetched(file)
@@ -46,8 +43,6 @@ def open_raw(entry: Entry, warned: list[str] | None = None) -> Iterator["mne.io.
 
 
 def _read_file(path: Path) -> "mne.io.BaseRaw":
-    import mne
-
     name = path.name.lower()
     if name.endswith((".fif", ".fif.gz")):  # as in mne-bids; only MEG channels are refused for it
         return mne.io.read_raw_fif(path, allow_maxshield=True)
@@ -98,6 +93,7 @@ def has_mixed_rates(raw: "mne.io.BaseRaw", picks: np.ndarray) -> bool:
 
     MNE resamples whatever piece of them is read, so they are right only if read whole.
     """
+    # MNE has no public account of each channel's own rate.
     layout = raw._raw_extras[0]
     if not isinstance(layout, dict) or "max_samp" not in layout:
         return False

@@ -1,7 +1,7 @@
 """Select sensors by name, by type, or by the part of the head that they lie over."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from typing import TypeVar
@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from meg_xr.errors import InputError
+from meg_xr.io.bids import as_list
 from meg_xr.io.layout import REGIONS, SIDES
 from meg_xr.io.sensors import sensor_groups, sensor_names, sensor_types
 
@@ -23,32 +24,35 @@ def pick_sensors(
     type: Iterable[str] | str | None = None,
     group: Iterable[str] | str | None = None,
 ) -> Labelled:
-    """The sensors of ``obj`` that meet all the conditions given, in their own order.
+    """Select the sensors that meet all the conditions given. A list means any of its items.
 
-    ``names`` may hold wildcards ("MEG 01*"). ``type`` is an MNE channel type, or "meg". ``group`` is a side
-    (left, right, midline), a region (frontal, temporal, parietal, occipital, central), or both, as in
-    "left temporal". A list means any of them. Groups locate sensors, not sources.
+    Parameters
+    ----------
+    obj
+        Epochs, results or any other array with a ``sensor`` dimension.
+    names
+        Sensor names, which may hold wildcards, as in "MEG 01*".
+    type
+        MNE channel types, or "meg" for both kinds of MEG sensor.
+    group
+        A side (left, right, midline), a region (frontal, temporal, parietal, occipital, central), or both, as
+        in "left temporal". Groups locate sensors, not sources.
+
+    Returns
+    -------
+    ``obj`` with only those sensors, in its own order.
     """
-    known, kinds = sensor_names(obj), sensor_types(obj)
-    keep = np.ones(len(known), dtype=bool)
-    if names is not None:
-        keep &= _any(names, lambda name: _named(name, known), len(known))
-    if type is not None:
-        keep &= _any(type, lambda kind: _typed(kind, kinds), len(known))
-    if group is not None:
-        groups = sensor_groups(obj)
-        keep &= _any(group, lambda name: _grouped(name, groups), len(known))
+    keep = np.ones(len(sensor_names(obj)), dtype=bool)
+    for asked, matching in ((names, _named), (type, _typed), (group, _grouped)):
+        if asked is not None:
+            keep &= np.any([matching(obj, str(item)) for item in as_list(asked)], axis=0)
     if not keep.any():
         raise InputError(f"No sensor meets all of names={names!r}, type={type!r} and group={group!r}.")
     return obj.isel(sensor=np.flatnonzero(keep))
 
 
-def _any(asked: Iterable[str] | str, mask: Callable[[str], np.ndarray], count: int) -> np.ndarray:
-    masks = [mask(str(item)) for item in ([asked] if isinstance(asked, str) else asked)]
-    return np.any([np.zeros(count, dtype=bool), *masks], axis=0)
-
-
-def _named(pattern: str, known: list[str]) -> np.ndarray:
+def _named(obj: Labelled, pattern: str) -> np.ndarray:
+    known = sensor_names(obj)
     exact = pattern in known
     mask = np.array([name == pattern if exact else fnmatchcase(name, pattern) for name in known])
     if not mask.any():
@@ -57,15 +61,16 @@ def _named(pattern: str, known: list[str]) -> np.ndarray:
     return mask
 
 
-def _typed(kind: str, kinds: np.ndarray) -> np.ndarray:
+def _typed(obj: Labelled, kind: str) -> np.ndarray:
+    kinds = sensor_types(obj)
     mask = np.isin(kinds, ["mag", "grad"] if kind == "meg" else [kind])
     if not mask.any():
         raise InputError(f"There is no sensor of type {kind!r}. The types are {sorted(set(kinds))}.")
     return mask
 
 
-def _grouped(name: str, groups: np.ndarray) -> np.ndarray:
+def _grouped(obj: Labelled, name: str) -> np.ndarray:
     terms = set(re.split(r"[\s_-]+", name.strip().lower()))
     if not terms <= {*SIDES, *REGIONS}:
         raise InputError(f"There is no group {name!r}. Use one of {SIDES}, one of {REGIONS}, or one of each.")
-    return np.array([terms <= set(group.split()) for group in groups])
+    return np.array([terms <= set(group.split()) for group in sensor_groups(obj)])

@@ -1,7 +1,8 @@
 """Sensors as plain coordinates, and back to MNE. Nothing about the participant is ever copied."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import mne
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -11,9 +12,6 @@ from meg_xr.errors import InputError
 from meg_xr.io import layout
 from meg_xr.io.layout import POSITION
 from meg_xr.schema import text
-
-if TYPE_CHECKING:
-    import mne
 
 NORMAL = ("sensor_nx", "sensor_ny", "sensor_nz")
 
@@ -71,13 +69,24 @@ def _values(obj: xr.DataArray | xr.Dataset, name: str, default: Any) -> np.ndarr
     return np.broadcast_to(obj[name].values if name in obj.coords else default, count)
 
 
+def sample_rate(times: np.ndarray) -> float:
+    """The rate of evenly spaced times, in Hz; 0 for a single one."""
+    return float(np.round((len(times) - 1) / np.ptp(times), 6)) if len(times) > 1 else 0.0
+
+
+def new_info(names: list[str], sfreq: float, types: list[str] | str, kit_system: int | None) -> "mne.Info":
+    """Channels without positions. MNE finds a KIT system's layout and neighbours by its number."""
+    info = mne.create_info(names, sfreq, types)
+    info["dev_head_t"] = mne.transforms.Transform("meg", "head")
+    # That number cannot be set on an existing Info.
+    return mne.Info.from_json_dict(info.to_json_dict() | {"kit_system_id": kit_system})
+
+
 def to_info(obj: xr.DataArray | xr.Dataset) -> "mne.Info":
     """An ``mne.Info`` for anything that has the sensor coordinates, at the rate of its ``time``, if any."""
-    import mne
-
-    times = np.atleast_1d(obj["time"].values) if "time" in obj.coords else np.zeros(1)
-    sfreq = float(np.round((len(times) - 1) / np.ptp(times), 6)) if len(times) > 1 else 100.0
-    info = mne.create_info(sensor_names(obj), sfreq, list(sensor_types(obj)))
+    sfreq = sample_rate(np.atleast_1d(obj["time"].values)) if "time" in obj.coords else 0.0
+    kit_system = int(_values(obj, "sensor_system", 0).max()) or None
+    info = new_info(sensor_names(obj), sfreq or 100.0, list(sensor_types(obj)), kit_system)
     normals = np.column_stack([_values(obj, name, np.nan) for name in NORMAL])
     coils = _values(obj, "sensor_coil", 0)
     for channel, xyz, normal, coil in zip(info["chs"], positions(obj), normals, coils, strict=True):
@@ -88,9 +97,6 @@ def to_info(obj: xr.DataArray | xr.Dataset) -> "mne.Info":
             channel["loc"][3:] = np.r_[np.linalg.svd(normal[None])[2][1:].ravel(), normal]
         if coil > 0:
             channel["coil_type"] = int(coil)
-    with info._unlock():
-        info["kit_system_id"] = int(_values(obj, "sensor_system", 0).max()) or None
-        info["dev_head_t"] = mne.transforms.Transform("meg", "head")
     return info
 
 

@@ -17,7 +17,6 @@ from meg_xr.io.aligners import as_cell, as_cells, read_json, read_textgrid
 from meg_xr.io.numerals import MISSING, numbers, with_numbers, without_totals
 from meg_xr.io.tables import find_column, read_text, split_cells
 from meg_xr.io.word_rows import MARKED, OTHER_EVENT, sort_rows
-from meg_xr.io.word_rows import PAUSES as PAUSES
 
 TEXT = ("word", "text", "words", "token", "orthography", "label")
 ONSET = ("onset", "word_onset", "onset_time", "start", "start_time", "begin", "xmin", "tmin", "time")

@@ -14,7 +14,7 @@ import pandas as pd
 
 from meg_xr.errors import InputError
 from meg_xr.io.aligners import as_cell
-from meg_xr.io.bids import Entry, Recording, find_entries, read_sidecar, select, story_name
+from meg_xr.io.bids import Entry, Recording, as_list, find_entries, read_sidecar, select, story_name
 from meg_xr.io.item_lists import ITEM_LIST, whole_stories
 from meg_xr.io.raw import open_raw
 from meg_xr.io.stimulus import align_to, label_passages
@@ -87,11 +87,8 @@ def read_words(
     chosen = by_subject(heard, subjects, tasks)
     for subject, recordings in chosen.items():
         # A recording without events takes nothing away from the stimulus; `make_epochs` refuses it.
-        errors = [r.error for r in recordings if r.error and r.entry.words is not None]
-        if errors and on_error is None:
-            raise errors[0]
-        if errors and on_error is not None:
-            on_error(subject, errors[0])
+        if errors := [r.error for r in recordings if r.error and r.entry.words is not None]:
+            report_error(on_error, subject, errors[0])
         for recording in recordings:
             for label, time in zip(recording.onsets.index.tolist(), recording.onsets.tolist(), strict=True):
                 kept.setdefault(label, time)
@@ -100,6 +97,13 @@ def read_words(
     words = words[words.index.isin(kept)]
     words = filter_words(_as_heard(words, pd.Series(kept)) if len(chosen) == 1 else words, where)
     return words.assign(**{LABEL: words.index})
+
+
+def report_error(on_error: OnError, subject: str, error: Exception) -> None:
+    """Hand a subject's error to ``on_error``, or raise it if there is none."""
+    if on_error is None:
+        raise error
+    on_error(subject, error)
 
 
 def _as_heard(words: pd.DataFrame, onsets: pd.Series) -> pd.DataFrame:
@@ -119,8 +123,7 @@ def _entries(source: Any) -> list[Entry]:
         return [Entry("", "", "story", None, source)]
     if isinstance(source, str | PathLike) and Path(source).expanduser().is_dir():
         return find_entries(source)
-    listed = isinstance(source, Iterable) and not isinstance(source, str)
-    items = list(source) if listed else [source]
+    items = as_list(source)
     if any(isinstance(item, Recording) for item in items):
         return find_entries(items)
     if not items or not all(isinstance(item, str | PathLike) for item in items):
@@ -172,9 +175,8 @@ def _by_layout(files: list[dict[str, Any]]) -> list[dict[str, Any]]:
         layout = layouts.setdefault(repr(file["columns"]), first)
         layout["count"] += 1
         for rows in file["left_out"]:
-            layout["left_out"].setdefault(rows["reason"], {"count": 0, "examples": rows["examples"]})[
-                "count"
-            ] += rows["count"]
+            total = layout["left_out"].setdefault(rows["reason"], {"count": 0, "examples": rows["examples"]})
+            total["count"] += rows["count"]
     return list(layouts.values())
 
 

@@ -36,42 +36,46 @@ def bids(
     evoked: bool | None = None,
     seed: int = 0,
 ) -> Path:
-    """Write a BIDS dataset with one recording per subject, session and story, and return its root.
+    """Write a BIDS dataset with one recording per subject, session and story.
 
     The signal is spatially correlated 1/f noise, a response common to all words, and the ``effects``;
-    responses to neighbouring words add up. ``read_words(path)`` gives back the labels and text of ``words``.
-    The folder must be new, empty or an earlier simulation, which is kept if it has the same settings and
-    replaced if not.
+    responses to neighbouring words add up.
 
-    The common response overlaps too, so word timing, and any feature related to it, predicts some of it. By
-    default it is therefore left out when there are no ``effects``; ``evoked`` overrides that.
+    Parameters
+    ----------
+    path
+        A folder that is new, empty or an earlier simulation, which is kept if it has the same settings and
+        replaced if not.
+    words
+        A whole table from ``read_words``, or the start of each story. ``read_words(path)`` gives back its labels
+        and text.
+    effects
+        The responses to plant: an ``Effect``, or a list of them.
+    subjects, sessions
+        How many of each. Sessions have the same responses and fresh noise.
+    sfreq
+        The sampling rate, from 80 to 20,000 Hz.
+    n_sensors
+        How many of the 208 KIT sensors, spread evenly over the head.
+    evoked
+        Whether to add the common response. It overlaps too, so word timing, and any feature related to it,
+        predicts some of it. By default it is therefore left out when there are no ``effects``.
+    seed
+        The same seed gives the same data.
+
+    Returns
+    -------
+    The dataset's root.
     """
     if not 80 <= sfreq <= 20_000:
         raise InputError(f"sfreq must be between 80 and 20,000 Hz, not {sfreq}.")
-    simulation = plant(
-        words,
-        effects,
-        subjects=subjects,
-        sessions=sessions,
-        n_sensors=n_sensors,
-        seed=seed,
-        filtered=True,
-        evoked=evoked,
-    )
+    simulation = plant(words, effects, subjects, sessions, n_sensors, seed, filtered=True, evoked=evoked)
     _check_labels(words)
-    stories = [(rows, _events(words.iloc[rows], sfreq)) for rows in _story_rows(words)]
+    codes, names = pd.factorize(words["story"])
+    stories = [(codes == code, _events(words[codes == code], sfreq)) for code in range(len(names))]
     check_size(max(events["sample"].max() for _, events in stories), n_sensors, sfreq)
-    settings = [
-        __version__,
-        words.to_csv(),
-        truth_json(simulation),
-        simulation.effects,
-        evoked,
-        sessions,
-        sfreq,
-        n_sensors,
-        seed,
-    ]
+    planted = [words.to_csv(), truth_json(simulation), simulation.effects, evoked]
+    recipe = repr([__version__, *planted, sessions, sfreq, n_sensors, seed])
 
     def write(root: Path) -> None:
         _write_description(root, simulation)
@@ -82,12 +86,15 @@ def bids(
             _write_recording(root, raw, events, simulation.subjects[subject], session, task)
             del raw  # or two recordings would be in memory at once
 
-    write_folder(Path(path), hashlib.sha256(repr(settings).encode()).hexdigest(), write)
+    write_folder(Path(path), hashlib.sha256(recipe.encode()).hexdigest(), write)
     return Path(path)
 
 
 class _ShortRaw(mne.io.BaseRaw):
-    """16-bit samples, as a KIT system records. ``RawArray``'s float64 would take four times the memory."""
+    """16-bit samples, as a KIT system records. ``RawArray``'s float64 would take four times the memory.
+
+    ``_read_segment_file`` and ``_raw_extras`` are what MNE documents for a subclass of ``BaseRaw``.
+    """
 
     def __init__(self, signal: np.ndarray, steps: np.ndarray, info: mne.Info) -> None:
         for channel, step in zip(info["chs"], steps.ravel(), strict=True):
@@ -106,15 +113,10 @@ def _recording(
     n_samples = int(onsets.max()) + round(_TAIL * sfreq)
     sources, mixing = simulation.sources(rows, onsets, n_samples, sfreq), simulation.mixing(which[0])
     signal = np.empty((len(mixing), n_samples), np.int16)
-    starts = range(0, len(signal), SENSOR_CHUNK)
+    starts, seed = range(0, len(signal), SENSOR_CHUNK), (simulation.seed, NOISE, *which)
+    chunks = range(len(starts))
     noises = noise_chunks(
-        "correlated",
-        simulation.sensors,
-        range(len(starts)),
-        n_samples=n_samples,
-        sfreq=sfreq,
-        filtered=False,
-        seed=(simulation.seed, NOISE, *which),
+        "correlated", simulation.sensors, chunks, n_samples, sfreq, filtered=False, seed=seed
     )
     steps = np.empty((len(mixing), 1), np.float32)
     with scipy.fft.set_workers(-1):
@@ -125,11 +127,6 @@ def _recording(
             noise /= steps[picks]
             signal[picks] = np.rint(noise, out=noise)
     return _ShortRaw(signal, NOISE_LEVEL * steps, simulation.sensors.info(sfreq))
-
-
-def _story_rows(words: pd.DataFrame) -> list[np.ndarray]:
-    codes, stories = pd.factorize(words["story"])
-    return [np.flatnonzero(codes == code) for code in range(len(stories))]
 
 
 def _check_labels(words: pd.DataFrame) -> None:

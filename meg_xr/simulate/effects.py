@@ -8,19 +8,33 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from meg_xr.errors import InputError
+from meg_xr.features.arrays import as_features, on_words
 from meg_xr.schema import check_dims
 
 
 @dataclass(frozen=True, eq=False)
 class Effect:
-    """A response to every word, scaled by a linear function of ``features`` (word, feature).
+    """A response to every word, scaled by a linear function of its features.
 
-    It is a Gaussian in time, peaking ``latency`` seconds after onset with standard deviation ``width``, and a
-    Gaussian over the helmet, peaking at ``place`` (one of ``PLACES`` or a sensor's name) with standard
-    deviation ``spread`` metres. ``strength`` is its share of the variance at that peak after the default
-    filter, which is about the best ``r2`` that a model can reach there. ``weights`` gives the function, one
-    number per feature; without it the function is drawn from the simulation's seed, and favours the features'
-    leading components.
+    It is a Gaussian in time and a Gaussian over the helmet.
+
+    Parameters
+    ----------
+    features
+        A (``word``, ``feature``) array, joined to the words by label.
+    latency, width
+        The peak's time after word onset, and its standard deviation, in seconds.
+    place
+        Where it peaks: a sensor's name, or one of ``PLACES``. Those are "left" or "right" with "temporal",
+        "frontal" or "parietal"; "central"; and "occipital".
+    strength
+        Its share of the variance at that peak after the default filter, which is about the best ``r2`` that a
+        model can reach there.
+    spread
+        The standard deviation of its topography, in metres.
+    weights
+        The function: one number per feature. By default it is drawn from the simulation's seed, and favours the
+        features' leading components.
     """
 
     features: xr.DataArray = field(repr=False)
@@ -66,17 +80,8 @@ class Effect:
         return amplitudes / amplitudes.std()
 
     def _rows(self, words: pd.DataFrame) -> np.ndarray:
-        rows = self.features.indexes["word"].get_indexer(words.index)
-        wrong = rows < 0
-        if not wrong.any() and "text" in self.features.coords:
-            wrong = self.features["text"].values[rows] != words["text"].to_numpy()
-        if wrong.any():
-            first = int(wrong.argmax())
-            raise InputError(
-                f"An effect's features lack {wrong.sum()} of the words (first: {words.index[first]}, "
-                f"{words['text'].iloc[first]!r}). Compute them from the same word table."
-            )
-        values = self.features.transpose("word", "feature").values[rows].astype(float)
+        own = on_words(self.features, as_features(words, np.zeros(len(words))), "An effect's features")
+        values = own.transpose("word", "feature").values.astype(float, order="C")
         if (broken := ~np.isfinite(values).all(1)).any():
             raise InputError(f"An effect's features are not finite at {words.index[int(broken.argmax())]}.")
         return values

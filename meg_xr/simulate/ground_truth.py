@@ -16,6 +16,13 @@ TRUTH_FILE = "code/truth.json"
 def truth(source: xr.DataArray | str | PathLike[str]) -> xr.Dataset:
     """What was planted in simulated epochs or a simulated BIDS folder.
 
+    Parameters
+    ----------
+    source
+        What ``simulate.epochs`` returned, or the folder that ``simulate.bids`` wrote.
+
+    Returns
+    -------
     Along ``effect``: ``peak_sensor``, ``latency``, ``width``, ``strength``, each word's ``amplitude`` (mean
     0, variance 1) and each subject's ``gain``.
     """

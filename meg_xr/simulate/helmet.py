@@ -8,6 +8,7 @@ import numpy as np
 from mne.io.kit.constants import KIT
 
 from meg_xr.errors import InputError
+from meg_xr.io.sensors import new_info
 
 # Directions from the centre of the head: right, front, up.
 PLACES = {
@@ -47,11 +48,10 @@ class Helmet:
         return np.exp(-0.5 * (distance / spread) ** 2)
 
     def info(self, sfreq: float) -> mne.Info:
-        info = mne.create_info(list(self.names), sfreq, "mag")
-        info["dev_head_t"] = mne.transforms.Transform("meg", "head")
-        if len(self.names) == 208:  # a subset would have few neighbours in the system's template
-            with info._unlock():
-                info["kit_system_id"] = KIT.SYSTEM_NYUAD_2014
+        # A subset would have few neighbours in the system's template.
+        info = new_info(
+            list(self.names), sfreq, "mag", KIT.SYSTEM_NYUAD_2014 if len(self.names) == 208 else None
+        )
         for channel, position in zip(info["chs"], self.positions, strict=True):
             normal = position / _RADIUS
             tangent = np.cross([0.0, 1.0, 0.0], normal)

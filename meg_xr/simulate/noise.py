@@ -23,9 +23,9 @@ def noise_chunks(
     kind: str,
     sensors: Helmet,
     chunks: Iterable[int],
-    *,
     n_samples: int,
     sfreq: float,
+    *,
     filtered: bool,
     seed: tuple[int, ...],
 ) -> Iterator[np.ndarray]:

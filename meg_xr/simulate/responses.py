@@ -20,7 +20,7 @@ MAX_VALUES = 2_000_000_000  # samples x sensors of one continuous signal
 _WEIGHTS, _GAIN, NOISE, MISSING = range(4)
 
 # Every word evokes these: latency, width, and size in standard deviations of the noise.
-_COMMON = ((0.1, 0.025, 0.4), (0.2, 0.04, -0.2))
+COMMON = ((0.1, 0.025, 0.4), (0.2, 0.04, -0.2))
 
 
 @dataclass(frozen=True)
@@ -68,11 +68,11 @@ class Simulation:
 def plant(
     words: pd.DataFrame,
     effects: Effect | Sequence[Effect],
-    *,
     subjects: int,
     sessions: int,
     n_sensors: int,
     seed: int,
+    *,
     filtered: bool,
     evoked: bool | None = True,
 ) -> Simulation:
@@ -96,8 +96,7 @@ def plant(
     ]
     left, right = (sensors.patch(sensors.locate(f"{side} temporal"), 0.05) for side in ("left", "right"))
     responses += [
-        Response(at, width, np.ones(len(words)), evoked * size * (left - right))
-        for at, width, size in _COMMON
+        Response(at, width, np.ones(len(words)), evoked * size * (left - right)) for at, width, size in COMMON
     ]
     gains = [
         np.random.default_rng([seed, _GAIN, n]).lognormal(0, 0.1, len(responses)) for n in range(subjects)

@@ -3,21 +3,23 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 from os import PathLike
 from typing import Any
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from meg_xr.epochs.assembly import word_coords
+from meg_xr.epochs.assembly import Part, word_coords
 from meg_xr.errors import InputError
 from meg_xr.io.sensors import sensor_coords
 from meg_xr.schema import EPOCH_DIMS, SENSOR_CHUNK, text
 from meg_xr.simulate.effects import Effect
 from meg_xr.simulate.ground_truth import description, truth_json
 from meg_xr.simulate.noise import NOISES, noise_chunks
-from meg_xr.simulate.responses import MISSING, NOISE, NOISE_LEVEL, Simulation, check_size, plant
+from meg_xr.simulate.responses import COMMON, MISSING, NOISE, NOISE_LEVEL, Simulation, check_size, plant
 from meg_xr.store import open_local_dataset, write_dataset
 from meg_xr.timelines import Timeline, as_attribute
 
@@ -45,14 +47,37 @@ def epochs(
 ) -> xr.DataArray:
     """Simulate epochs (word, sensor, time, subject) in teslas, as ``make_epochs`` would return them.
 
-    They are cut from continuous 0.5-30 Hz noise of the kind ``noise`` (one of ``NOISES``), so neighbouring
-    epochs share samples. With ``overlap=False`` an epoch holds the response to its own word alone.
-    ``missing`` is the share of words that each subject lacks. More than one session adds a ``session``
-    dimension, with the same responses and fresh noise. With ``out`` the epochs are written to that zarr store
-    and returned lazily.
+    They are cut from a continuous signal, so neighbouring epochs share samples.
 
-    The response that all words share is the same in every epoch, so nothing but the ``effects`` can be
-    predicted. With ``evoked_overlap`` it spills into neighbouring epochs, where word timing predicts it.
+    Parameters
+    ----------
+    words
+        A word table with ``text``, ``onset`` and ``story``, such as ``stories()``.
+    effects
+        The responses to plant: an ``Effect``, or a list of them.
+    subjects, sessions
+        How many of each. Several sessions add a ``session`` dimension, with the same responses and fresh noise.
+    n_sensors
+        How many of the 208 KIT sensors, spread evenly over the head.
+    tmin, tmax, sfreq, baseline
+        As in ``make_epochs``. Onsets are rounded to ``sfreq``.
+    noise
+        One of ``NOISES``: "1/f", "correlated", "drifting", "heavy-tailed", "skewed" or "white".
+    overlap
+        With False, an epoch holds the effects of its own word alone. The noise still overlaps.
+    evoked_overlap
+        Let the response that all words share spill into neighbouring epochs, where word timing predicts it.
+        Otherwise it is the same in every epoch, so nothing but the ``effects`` can be predicted.
+    missing
+        The share of words that each subject lacks.
+    seed
+        The same seed gives the same data.
+    out
+        A zarr store to write the epochs to. They are then returned lazily.
+
+    Returns
+    -------
+    Epochs, from which ``truth`` reads what was planted.
     """
     if noise not in NOISES:
         raise InputError(f"Unknown noise {noise!r}. Give one of {list(NOISES)}.")
@@ -63,15 +88,11 @@ def epochs(
             f"Cannot cut epochs from {tmin} to {tmax} s at {sfreq} Hz. "
             "Give -60 <= tmin <= tmax <= 60 in seconds, and an sfreq of at least 2."
         )
-    simulation = plant(
-        words, effects, subjects=subjects, sessions=sessions, n_sensors=n_sensors, seed=seed, filtered=False
-    )
+    simulation = plant(words, effects, subjects, sessions, n_sensors, seed, filtered=False)
     offsets = np.arange(round(tmin * sfreq), round(tmax * sfreq) + 1)
     onsets, n_samples = _timeline(words, offsets, sfreq)
     check_size(n_samples, n_sensors, sfreq)
-    overlaps = [
-        overlap if n < len(simulation.effects) else evoked_overlap for n in range(len(simulation.responses))
-    ]
+    overlaps = [overlap] * len(simulation.effects) + [evoked_overlap] * len(COMMON)
     sources = _epoched_sources(simulation, onsets, offsets, n_samples, sfreq, overlaps)
     window = _baseline_window(baseline, offsets / sfreq)
     cutter = _Cutter(simulation, noise, onsets + offsets[0], n_samples, sfreq, sources, window, missing)
@@ -88,7 +109,7 @@ def epochs(
     attrs = {
         "simulated": description(simulation),
         "truth": truth_json(simulation),
-        "inventory": json.dumps(_inventory(cutter, sessions)),
+        "inventory": json.dumps(list(_inventory(cutter, sessions))),
         "preprocessing": json.dumps(settings | {"clip": None, "session": "all" if sessions > 1 else "first"}),
     }
     # Only the noise is band-limited. The responses pass no filter, so there is none to undo.
@@ -124,13 +145,7 @@ class _Cutter:
         """Yield (word, sensor, time) for each chunk of sensors."""
         simulation, seed = self.simulation, (self.simulation.seed, NOISE, subject, session)
         noises = noise_chunks(
-            self.noise,
-            simulation.sensors,
-            chunks,
-            n_samples=self.n_samples,
-            sfreq=self.sfreq,
-            filtered=True,
-            seed=seed,
+            self.noise, simulation.sensors, chunks, self.n_samples, self.sfreq, filtered=True, seed=seed
         )
         for chunk, noise in zip(chunks, noises, strict=True):
             data = simulation.mixing(subject)[chunk * SENSOR_CHUNK :][:SENSOR_CHUNK] @ self.sources
@@ -182,9 +197,7 @@ def _baseline_window(
     if np.shape(np.array(baseline, object)) != (2,):
         raise InputError(f"baseline must be None or (start, end) in seconds, not {baseline!r}.")
     start, end = baseline
-    window = (times >= (times[0] if start is None else start)) & (
-        times <= (times[-1] if end is None else end)
-    )
+    window = (times >= (-np.inf if start is None else start)) & (times <= (np.inf if end is None else end))
     if not window.any():
         raise InputError(
             f"The baseline {baseline} holds no sample of the epoch, {times[0]} to {times[-1]} s."
@@ -202,10 +215,8 @@ def _in_memory(cutter: _Cutter, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _lazy(cutter: _Cutter, shape: tuple[int, ...]) -> Any:
-    import dask.array
-
-    chunks = dask.array.core.normalize_chunks((1, 1, -1, SENSOR_CHUNK, -1), shape)
-    return dask.array.map_blocks(cutter.block, chunks=chunks, meta=np.empty((0,) * 5, np.float32))
+    chunks = da.core.normalize_chunks((1, 1, -1, SENSOR_CHUNK, -1), shape)
+    return da.map_blocks(cutter.block, chunks=chunks, meta=np.empty((0,) * 5, np.float32))
 
 
 def _coords(simulation: Simulation, times: np.ndarray, sessions: int) -> dict[str, Any]:
@@ -213,23 +224,13 @@ def _coords(simulation: Simulation, times: np.ndarray, sessions: int) -> dict[st
     return word_coords(simulation.words) | sensor_coords(simulation.sensors.info(100.0)) | labels
 
 
-def _inventory(cutter: _Cutter, sessions: int) -> list[dict[str, Any]]:
-    words = cutter.simulation.words
-    counts = words["story"].value_counts(sort=False)
-    inventory = []
+def _inventory(cutter: _Cutter, sessions: int) -> Iterator[dict[str, Any]]:
+    words, sensors = cutter.simulation.words, pd.DataFrame()
+    stories = {story: own.index.tolist() for story, own in words["text"].groupby(words["story"], sort=False)}
     for number, subject in enumerate(cutter.simulation.subjects):
-        dropped: dict[str, list[dict[str, str]]] = {story: [] for story in counts.index}
+        dropped: dict[Any, list[dict[str, str]]] = {story: [] for story in stories}
         for label, word, story in words[["text", "story"]].iloc[cutter.lacking(number)].itertuples():
             dropped[story].append({"word": label, "text": word, "reason": "simulated as missing"})
-        inventory += [
-            {"subject": subject, "session": str(session), "story": story, "file": "", "sfreq": cutter.sfreq}
-            | {
-                "n_words": count,
-                "n_kept": count - len(dropped[story]),
-                "dropped": dropped[story],
-                "bad_sensors": [],
-            }
-            for session in range(sessions)
-            for story, count in counts.items()
-        ]
-    return inventory
+        for session, story in product(map(str, range(sessions)), stories):
+            place = (subject, session, story, "", cutter.sfreq)
+            yield Part(*place, stories[story], dropped[story], sensors, {}, [], ()).inventory()

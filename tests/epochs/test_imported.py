@@ -1,5 +1,6 @@
 """Epochs that were made elsewhere."""
 
+import mne
 import numpy as np
 import pandas as pd
 import pytest
@@ -48,6 +49,16 @@ def test_subjects_may_differ_in_words_and_channels(how):
     assert there.text.values.tolist() == second.metadata["word"].tolist()
     assert error(there, second.get_data()) < 1e-6
     assert epochs.sel(subject="02").dropna("sensor").sensor.values.tolist() == ["Pz", "Fz", "Oz", "C3"]
+
+
+@pytest.mark.parametrize("from_file", [False, True])
+def test_events_of_decimated_epochs_count_the_recordings_samples(tmp_path, from_file):
+    theirs = cut(TABLE, sfreq=1000.0, first_samp=500).set_annotations(mne.Annotations(3, 1, "blink"))
+    theirs.metadata = TABLE.drop(columns="onset")
+    theirs.save(tmp_path / "x-epo.fif", verbose="error")
+    epochs = mx.from_mne(tmp_path / "x-epo.fif" if from_file else theirs)
+    np.testing.assert_array_equal(epochs.onset, theirs.events[:, 0] / 1000)
+    assert list(theirs.annotations.description) == ["blink"]
 
 
 def test_runs_of_one_story_are_numbered_on():

@@ -6,37 +6,37 @@ channels:
 dependencies:
   - python>=3.12
   - array-api-compat>=1.11
-  - cryptography
+  - cryptography>=42
   - dask-core>=2025.1
   - dask-jobqueue>=0.9
   - distributed>=2025.1
-  - fsspec
+  - fsspec>=2025.2
   - gensim>=4.4
-  - h5netcdf
-  - h5py
-  - jinja2
+  - h5netcdf>=1.3
+  - h5py>=3.11
+  - jinja2>=3.1
   - langcodes>=3.3
-  - lazy-loader
+  - lazy-loader>=0.4
   - matplotlib-base>=3.9
-  - mne-base>=1.10
+  - mne-base>=1.11
   - mne-bids>=0.17
   - numpy>=2.1
-  - pandas>=2.2
-  - psutil
+  - pandas>=2.2.2
+  - psutil>=5.9.4
   - pydantic>=2.7
-  - pysoundfile
-  - python-xxhash
+  - pysoundfile>=0.12
+  - python-xxhash>=3.4
   - pytorch-cpu>=2.6  # pytorch-gpu for device="cuda"
-  - pyyaml
-  - rich
-  - s3fs
+  - pyyaml>=6
+  - rich>=13
+  - s3fs>=2025.2
   - scipy>=1.14
-  - spacy>=3.8
+  - spacy>=3.8.3
   - spacy-model-en_core_web_md
   - spacy-model-en_core_web_sm
-  - threadpoolctl
+  - threadpoolctl>=3.5
   - transformers>=5
-  - typer>=0.15
+  - typer>=0.24
   - xarray>=2025.10
   - zarr>=3.1.3
   - pip

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-versions lint reference
 
 install: .venv/english
 
@@ -10,6 +10,13 @@ demo: .venv/installed
 
 test: .venv/english
 	$(BIN)/pytest $(PYTEST_FLAGS)
+
+test-versions:
+	sh scripts/check_versions.sh oldest $(PYTEST_FLAGS)
+	sh scripts/check_versions.sh newest $(PYTEST_FLAGS)
+
+reference: .venv/installed
+	$(BIN)/python -m scripts.write_reference
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -9,6 +9,7 @@ from nbclient import NotebookClient
 
 import meg_xr as mx
 from meg_xr.schema import VARIABLES
+from scripts import write_reference
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -75,6 +76,19 @@ def test_links_lead_somewhere():
     for page in PAGES:
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def test_api_reference_is_current():
+    assert write_reference.PAGE.read_text(encoding="utf-8") == write_reference.reference(), (
+        "run: make reference"
+    )
+
+
+def test_links_to_the_api_reference_name_an_entry():
+    index = write_reference.PAGE.read_text(encoding="utf-8")
+    for page in PAGES:
+        for anchor in re.findall(r"\breference\.md(#\w+)", page.read_text()):
+            assert f"({anchor})" in index, f"{page.name} links to {anchor}"
 
 
 def test_every_public_name_and_result_variable_is_documented():

@@ -10,8 +10,8 @@ import xarray as xr
 from meg_xr.errors import InputError
 from meg_xr.features.arrays import as_features, check_choice, story_rows
 from meg_xr.features.hub import Model, describe_model, fetch_model, read_shape
-from meg_xr.features.loading import load_network, load_tokenizer
-from meg_xr.features.prose import Prose, require_sentences
+from meg_xr.features.networks import load_network, load_tokenizer
+from meg_xr.features.orthography import PrintedText, require_sentences
 from meg_xr.features.tokens import Tokens, batches, tokenize
 
 # A pass holds a score per token and vocabulary entry, so this bounds memory.
@@ -38,11 +38,11 @@ def surprisal(
     ``sentence`` names the column that numbers sentences. A text longer than the model's window (1,024 tokens
     at most) is read in windows that overlap by half. Words share a token that spans them by its characters.
     """
-    prose = Prose(words)
+    printed = PrintedText(words)
     folder = fetch_model(model, revision=revision)
     texts = surprisal_texts(words, model, context=context, sentence=sentence, revision=revision)
     network = load_network(folder, device=device, precision=precision, head=True)
-    tokenized = list(tokenize(load_tokenizer(folder), prose, texts, causal=True, running=False))
+    tokenized = list(tokenize(load_tokenizer(folder), printed, texts, causal=True, running=False))
     size = min(read_shape(folder).positions, _PASS_TOKENS)
     token_bits = [np.full(tokens.spans[-1, 1], np.nan) for tokens in tokenized]
     passes = [piece for pair in zip(tokenized, token_bits, strict=True) for piece in _passes(*pair, size)]
@@ -60,7 +60,13 @@ def surprisal(
         bits[np.isnan(bits)] = np.nanmean(bits)
     about = describe_model(model, revision, precision)
     return as_features(
-        words, bits, ["surprisal"], kind="surprisal", **about, context=context, lower_cased=prose.lower_cased
+        words,
+        bits,
+        ["surprisal"],
+        kind="surprisal",
+        **about,
+        context=context,
+        lower_cased=printed.lower_cased,
     )
 
 

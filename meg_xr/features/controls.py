@@ -15,7 +15,7 @@ from meg_xr.features.arrays import (
     story_rows,
     timed,
 )
-from meg_xr.features.prose import require_sentences, sentence_rows
+from meg_xr.features.orthography import require_sentences, sentence_rows
 from meg_xr.schema import check_words
 
 TIMING = ("duration", "gap_before", "gap_after", "position")

@@ -8,7 +8,7 @@ import xxhash
 from meg_xr.errors import InputError
 from meg_xr.features.arrays import as_features, check_count, check_seed
 from meg_xr.features.languages import check_language, word_list
-from meg_xr.features.prose import bare_words
+from meg_xr.features.orthography import bare_words
 
 MAX_DIMENSIONS = 16_384
 

@@ -13,8 +13,8 @@ from meg_xr.errors import InputError
 from meg_xr.features.arrays import as_features, check_count, held_out_parts, one_hot, story_rows
 from meg_xr.features.languages import check_language
 from meg_xr.features.lexical import frequency, length
+from meg_xr.features.orthography import PrintedText, bare_words, sentence_rows
 from meg_xr.features.pipelines import PIPELINE, Pipeline, find_pipeline
-from meg_xr.features.prose import Prose, bare_words, sentence_rows
 from meg_xr.features.transcripts import Texts
 from meg_xr.features.trees import constituent_counts
 
@@ -135,15 +135,15 @@ def plan_parse(
 
 def _parse(words: pd.DataFrame, pipeline: str, sentence: str | None) -> tuple[list[_Word], dict[str, Any]]:
     """Each word's labels, and the attributes that say where they came from."""
-    prose = Prose(words)
+    printed = PrintedText(words)
     found, sentences = plan_parse(words, pipeline, sentence)
     groups = sentences or story_rows(words["story"]).values()
     pieces = [rows[start : start + _PIECE] for rows in groups for start in range(0, len(rows), _PIECE)]
-    passages = (prose.passage(rows, closed=True) for rows in pieces)
+    passages = (printed.passage(rows, closed=True) for rows in pieces)
     texts = tuple((text, tuple(starts), tuple(stops)) for text, starts, stops in passages)
     with _PARSING:
         parsed = _parse_texts(found, texts, sentences is not None)
-    about = {"pipeline": str(pipeline), "revision": found.revision, "lower_cased": prose.lower_cased}
+    about = {"pipeline": str(pipeline), "revision": found.revision, "lower_cased": printed.lower_cased}
     return [parsed[place] for place in np.argsort(np.concatenate(pieces))], about
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from meg_xr.errors import InputError
-from meg_xr.features.prose import Prose
+from meg_xr.features.orthography import PrintedText
 
 _END_OF_TEXT = "<|endoftext|>"
 _CHAT_MARKER = re.compile(r"im_start|im_end|eot_id|turn|<\|(end|user|system|assistant)\|>", re.IGNORECASE)
@@ -52,7 +52,7 @@ def _start_token(tokenizer: Any, *, causal: bool) -> int | None:
 
 
 def tokenize(
-    tokenizer: Any, prose: Prose, passages: Sequence[np.ndarray], *, causal: bool, running: bool
+    tokenizer: Any, printed: PrintedText, passages: Sequence[np.ndarray], *, causal: bool, running: bool
 ) -> Iterator[Tokens]:
     """The tokens of each passage's rows, after a start token if there is one. Every word gets at least one.
 
@@ -64,8 +64,8 @@ def tokenize(
     )
     n_unknown = n_tokens = 0
     for at in range(0, len(passages), 1024):
-        chunk = [prose.passage(rows) for rows in passages[at : at + 1024]]
-        leads = [_LEAD * (running and prose.spaced[rows[0]]) for rows in passages[at : at + 1024]]
+        chunk = [printed.passage(rows) for rows in passages[at : at + 1024]]
+        leads = [_LEAD * (running and printed.spaced[rows[0]]) for rows in passages[at : at + 1024]]
         encoded = tokenizer([lead + one.text for lead, one in zip(leads, chunk, strict=True)], verbose=False)
         for lead, (text, starts, stops), encoding in zip(leads, chunk, encoded.encodings, strict=True):
             # The space before a word can be a token of its own, and is then part of that word.

@@ -13,7 +13,7 @@ import pandas as pd
 from meg_xr.errors import AnalysisWarning, InputError
 from meg_xr.features.alignment import MIN_ALIGNED, WORD, match_words
 from meg_xr.features.arrays import story_rows
-from meg_xr.features.prose import Prose
+from meg_xr.features.orthography import PrintedText
 from meg_xr.io.tables import read_text
 from meg_xr.io.word_file import LABEL
 
@@ -42,7 +42,7 @@ def align_transcripts(
     and no onset. ``written`` is each word's spelling in the text and ``separator`` what follows it.
     ``attrs["alignment"]`` gives each story's counts; a story below ``min_aligned`` is refused.
     """
-    spoken = Prose(words).written
+    spoken = PrintedText(words).written
     if taken := [column for column in _ADDED if column in words]:
         raise InputError(f"The word table already has the column {taken[0]!r}. Align the original table.")
     if not 0 < min_aligned <= 1:

@@ -9,7 +9,7 @@ import pandas as pd
 from meg_xr.errors import InputError
 from meg_xr.features.alignment import MIN_ALIGNED, match_words
 from meg_xr.features.arrays import story_rows
-from meg_xr.features.prose import Prose
+from meg_xr.features.orthography import PrintedText
 from meg_xr.features.transcripts import Texts, read_texts
 
 _NOT_WORDS = re.compile(r"-[LR][RSC]B-|[\W_]+")
@@ -17,7 +17,7 @@ _NOT_WORDS = re.compile(r"-[LR][RSC]B-|[\W_]+")
 
 def constituent_counts(words: pd.DataFrame, trees: Texts) -> np.ndarray:
     """How many phrases end at each word. Part-of-speech nodes and an outer ROOT are not phrases."""
-    written = Prose(words).written
+    written = PrintedText(words).written
     stories = story_rows(words["story"])
     counts = np.zeros(len(words))
     for story, (source, text) in read_texts(trees, list(stories), "trees").items():

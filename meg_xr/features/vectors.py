@@ -17,8 +17,8 @@ import xarray as xr
 
 from meg_xr.errors import AnalysisWarning, InputError
 from meg_xr.features.arrays import as_features
+from meg_xr.features.orthography import PrintedText
 from meg_xr.features.pipelines import Pipeline, find_pipeline
-from meg_xr.features.prose import Prose
 from meg_xr.features.spelling import bare
 
 # Words per vector. A whole table has a few more than one, as it merges spellings such as "İ" and "I".
@@ -34,11 +34,11 @@ def static(
     in lower case, then as the mean of its parts ("far-fetched"). The rest get zeros, and are listed in
     ``attrs["not_found"]``; ``attrs["language_model"]`` names the source.
     """
-    prose = Prose(words)
-    spellings = {word: _spellings(word) for word in dict.fromkeys(prose.written)}
+    printed = PrintedText(words)
+    spellings = {word: _spellings(word) for word in dict.fromkeys(printed.written)}
     wanted = {part for options in spellings.values() for parts in options for part in parts}
     origin = find_vectors(vectors)
-    report: dict[str, Any] = {"lower_cased": prose.lower_cased}
+    report: dict[str, Any] = {"lower_cased": printed.lower_cased}
     if isinstance(origin, Path):
         source, known = origin.name, _from_file(origin, wanted, binary)[1]
     else:
@@ -54,7 +54,7 @@ def static(
         raise InputError(
             f"{source} has a vector for {word!r} that is not finite. Correct or remove that entry."
         )
-    missing = [bare(word) for word in prose.written if word not in found]
+    missing = [bare(word) for word in printed.written if word not in found]
     if len(missing) > 0.05 * len(words):
         message = (
             f"{source} lacks {len(missing)} of {len(words)} words (first: {missing[0]!r}). They get zeros."
@@ -62,7 +62,7 @@ def static(
         warnings.warn(message, AnalysisWarning, stacklevel=2)
     zeros = np.zeros_like(next(iter(found.values())))
     report |= {"not_found": sorted(set(missing)), "n_not_found": len(missing)}
-    values = [found.get(word, zeros) for word in prose.written]
+    values = [found.get(word, zeros) for word in printed.written]
     return as_features(words, values, kind="static", language_model=source, **report)
 
 

@@ -13,8 +13,8 @@ from scipy import sparse
 from meg_xr.errors import AnalysisWarning, InputError
 from meg_xr.features.arrays import as_features, check_choice, check_count, check_seed, story_rows
 from meg_xr.features.hub import Model, Shape, describe_model, fetch_model, read_shape
-from meg_xr.features.loading import load_network, load_tokenizer
-from meg_xr.features.prose import Prose, given_words
+from meg_xr.features.networks import load_network, load_tokenizer
+from meg_xr.features.orthography import PrintedText, given_words
 from meg_xr.features.tokens import Tokens, batches, tokenize
 
 Name = TypeVar("Name", bound=Hashable)
@@ -52,7 +52,7 @@ def check_windows(model: Model, windows: Iterable[Window], words: pd.DataFrame |
         sizes += [len(str(after).encode()) for after in words["separator"]]
     reach = np.ones(max((window.context for window in windows), default=1))
     if np.convolve(sizes, reach).max() + 2 > shape.positions:
-        _distinct_tokens(folder, Prose(words), _passages(words, windows)[0], shape)
+        _distinct_tokens(folder, PrintedText(words), _passages(words, windows)[0], shape)
 
 
 @overload
@@ -98,7 +98,7 @@ def contextual_many(
     ``model`` is a Hugging Face name or a folder; ``revision`` insists on what `model_revision` returned.
     ``untrained`` keeps the architecture and tokenizer, and draws the weights from ``seed``.
     """
-    prose = Prose(words)
+    printed = PrintedText(words)
     if not isinstance(windows, Mapping) or not windows:
         raise InputError(
             "No vectors were asked for. Give at least one layer, or a mapping of names to Windows."
@@ -108,7 +108,7 @@ def contextual_many(
     shape = read_shape(folder)
     _check_windows(model, shape, windows.values())
     passages, passage, place = _passages(words, windows.values())
-    sequences, sequence = _distinct_tokens(folder, prose, passages, shape)
+    sequences, sequence = _distinct_tokens(folder, printed, passages, shape)
     network = load_network(
         folder, device=device, precision=precision, untrained_seed=seed if untrained else None
     )
@@ -116,7 +116,7 @@ def contextual_many(
     vectors = _read_vectors(network, sequences, sequence[passage], place, layers)
 
     about: dict[str, Any] = {"kind": "untrained", "seed": int(seed)} if untrained else {"kind": "contextual"}
-    about |= describe_model(model, revision, precision) | {"lower_cased": prose.lower_cased}
+    about |= describe_model(model, revision, precision) | {"lower_cased": printed.lower_cased}
     return {
         name: as_features(words, values, **about, **window._asdict())
         for (name, window), values in zip(windows.items(), vectors, strict=True)
@@ -161,17 +161,17 @@ def _places(stories: list[np.ndarray], window: Window) -> np.ndarray:
 
 
 def _distinct_tokens(
-    folder: Path, prose: Prose, passages: list[np.ndarray], shape: Shape
+    folder: Path, printed: PrintedText, passages: list[np.ndarray], shape: Shape
 ) -> tuple[list[Tokens], np.ndarray]:
     """The distinct token sequences, and which of them each passage is."""
     numbers: dict[tuple[bytes, bytes], int] = {}
     sequences: list[Tokens] = []
     sequence = []
-    tokenized = tokenize(load_tokenizer(folder), prose, passages, causal=shape.causal, running=True)
+    tokenized = tokenize(load_tokenizer(folder), printed, passages, causal=shape.causal, running=True)
     for rows, tokens in zip(passages, tokenized, strict=True):
         if len(tokens.ids) > shape.positions:
             raise InputError(
-                f"The {len(rows)} words ending at {prose.labels[rows[-1]]} make {len(tokens.ids)} tokens, "
+                f"The {len(rows)} words ending at {printed.labels[rows[-1]]} make {len(tokens.ids)} tokens, "
                 f"but the model takes {shape.positions}. Use a shorter context."
             )
         sequence.append(numbers.setdefault((tokens.ids.tobytes(), tokens.spans.tobytes()), len(numbers)))

@@ -15,8 +15,8 @@ from meg_xr.errors import AnalysisWarning, InputError
 from meg_xr.features import acoustics, causal, syntax, vectors
 from meg_xr.features.arrays import as_features, check_seed
 from meg_xr.features.hub import read_shape
+from meg_xr.features.orthography import SENTENCE_COLUMNS
 from meg_xr.features.pipelines import PIPELINE, find_pipeline
-from meg_xr.features.prose import SENTENCE_COLUMNS
 from meg_xr.store import file_digest
 from meg_xr.study.fields import FilePath, NameOrPath, OneOrMore, Options
 

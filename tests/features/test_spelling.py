@@ -3,11 +3,11 @@ import pytest
 import spacy
 
 from meg_xr import features
-from meg_xr.features.prose import Prose
+from meg_xr.features.orthography import PrintedText
 
 
 def read(words):
-    return Prose(words).passage(range(len(words))).text
+    return PrintedText(words).passage(range(len(words))).text
 
 
 @pytest.mark.parametrize(
@@ -26,9 +26,9 @@ def test_only_a_story_in_capitals_loses_them(table, given, printed):
 
 
 def test_each_story_is_judged_on_its_own_and_an_acronym_is_no_story_in_capitals(table):
-    prose = Prose(table(a="GULLS FLEW PAST", b="Then the tide turned on us", c="UNESCO"))
-    assert " ".join(prose.written) == "gulls flew past Then the tide turned on us UNESCO"
-    assert prose.lower_cased == 3
+    printed = PrintedText(table(a="GULLS FLEW PAST", b="Then the tide turned on us", c="UNESCO"))
+    assert " ".join(printed.written) == "gulls flew past Then the tide turned on us UNESCO"
+    assert printed.lower_cased == 3
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from meg_xr.errors import AnalysisWarning
 from meg_xr.features import align_transcripts
 
 
-def prose(aligned):
+def printed(aligned):
     return "".join(aligned["written"] + aligned["separator"])
 
 
@@ -15,7 +15,7 @@ def test_a_worked_example_keeps_timed_words_and_adds_the_rest(table):
     words = table(a=["mr", "Roy", "dont", "It s", "far-fetched", "colour"])
     text = "Oh , Mr. Lee's son Roy ! Don't . It's a far-fetched color , no ?"
     aligned = align_transcripts(words, text)
-    assert prose(aligned) == "Oh, Mr. Lee's son Roy! Don't. It's a far-fetched color, no? "
+    assert printed(aligned) == "Oh, Mr. Lee's son Roy! Don't. It's a far-fetched color, no? "
     assert list(aligned.index[:5]) == ["a/start+1", "a/0000", "a/0000+1", "a/0000+2", "a/0001"]
     pd.testing.assert_frame_equal(aligned.loc[aligned["timed"], list(words)], words)
     assert list(aligned.loc[aligned["onset"].isna(), "text"]) == ["Oh", "Lee's", "son", "a", "no"]
@@ -36,7 +36,7 @@ def test_a_worked_example_keeps_timed_words_and_adds_the_rest(table):
 def test_words_are_found_however_they_were_split(table, heard, text, written):
     aligned = align_transcripts(table(a=heard), text)
     assert list(aligned.loc[aligned["timed"], "written"]) == written
-    assert prose(aligned).strip() == text
+    assert printed(aligned).strip() == text
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -46,7 +46,7 @@ def test_dropped_words_return_to_their_places(table, seed):
     text = "".join(word + rng.choice([" ", ", ", ". "], p=[0.8, 0.1, 0.1]) for word in full)
     kept = rng.random(600) > 0.2
     aligned = align_transcripts(table(a=list(full[kept])), text)
-    assert prose(aligned) == text
+    assert printed(aligned) == text
     assert list(aligned["text"]) == list(full)
     assert (aligned["timed"] == kept).mean() > 0.95  # repeated words leave a few places undecidable
 
@@ -55,13 +55,13 @@ def test_a_timed_word_that_the_text_lacks_is_kept_and_reported(table):
     words = table(a="um one two three four five six seven eight nine ten")
     with pytest.warns(AnalysisWarning, match="10 of 11 timed words.*a/0000, 'um'"):
         aligned = align_transcripts(words, " ".join(words["text"][1:]))
-    assert prose(aligned) == " ".join(words["text"])
+    assert printed(aligned) == " ".join(words["text"])
 
 
 def test_a_folders_files_go_to_their_story_in_natural_order(table, tmp_path):
     for name, text in {"Run1_2": "b", "run1_10": "c", "run1_1": "a", "run10": "z", "notes": "?"}.items():
         (tmp_path / f"{name}.txt").write_text(text, encoding="utf-8-sig")
-    assert prose(align_transcripts(table(run1="a b c", run10="z"), tmp_path)) == "a b cz"
+    assert printed(align_transcripts(table(run1="a b c", run10="z"), tmp_path)) == "a b cz"
     with pytest.raises(InputError, match="no file named like 'run2"):
         align_transcripts(table(run2="a"), tmp_path)
     with pytest.raises(InputError, match="Cannot read .*absent.txt"):

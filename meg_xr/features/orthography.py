@@ -37,7 +37,7 @@ def bare_words(words: pd.DataFrame) -> list[str]:
     return [bare(word) for word in given_words(words)]
 
 
-class Prose:
+class PrintedText:
     """The words as print has them, each with the spaces and punctuation that follow it.
 
     ``spaced`` says which words a space precedes, and ``lower_cased`` counts those taken out of capitals.
@@ -81,9 +81,9 @@ def sentence_rows(words: pd.DataFrame, column: str | None = None) -> list[np.nda
 
     The first of these decides: ``column``, a transcript's punctuation, a usual column, the words' own stops.
     """
-    prose = Prose(words)
-    ends = prose.ends_sentence()
-    if column is None and not (prose.transcribed and ends.any()):
+    printed = PrintedText(words)
+    ends = printed.ends_sentence()
+    if column is None and not (printed.transcribed and ends.any()):
         column = next((name for name in SENTENCE_COLUMNS if name in words), None)
     if column is None and not ends.any():
         return None

@@ -3,6 +3,10 @@
 torch, transformers, spaCy and gensim are imported only by the calls that need them.
 """
 
+import importlib
+import pkgutil
+
+from meg_xr.features import kinds
 from meg_xr.features.acoustics import audio, audio_files
 from meg_xr.features.causal import surprisal
 from meg_xr.features.combinations import joint, neighbours, stack
@@ -16,32 +20,8 @@ from meg_xr.features.transcripts import align_transcripts, transcript_files
 from meg_xr.features.vectors import static
 from meg_xr.features.windows import Window, check_windows, contextual, contextual_many
 
-__all__ = [
-    "Window",
-    "align_transcripts",
-    "audio",
-    "audio_files",
-    "check_windows",
-    "columns",
-    "complexity",
-    "contextual",
-    "contextual_many",
-    "dep",
-    "fetch_model",
-    "frequency",
-    "from_table",
-    "joint",
-    "length",
-    "model_revision",
-    "neighbours",
-    "node_count",
-    "pos",
-    "random_vectors",
-    "residual",
-    "stack",
-    "static",
-    "surprisal",
-    "syntactic_surprisal",
-    "timing",
-    "transcript_files",
-]
+# Importing a module registers its kinds, so a new one needs no line here. Only `forward` would import torch.
+for _module in sorted({found.name for found in pkgutil.iter_modules(__path__)} - {"forward"}):
+    importlib.import_module(f"{__name__}.{_module}")
+globals().update({kind.function.__name__: kind.function for kind in kinds.KINDS.values()})
+__all__ = sorted(name for name, value in globals().items() if callable(value))

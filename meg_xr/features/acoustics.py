@@ -2,53 +2,76 @@
 
 import os
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from pydantic import NonNegativeInt
 
-from meg_xr.errors import InputError
-from meg_xr.features.arrays import as_features, check_count, timed
+from meg_xr.errors import AnalysisWarning, InputError
+from meg_xr.features.arrays import as_features, check_count, stand_in, timed
 from meg_xr.features.controls import fill_untimed, numbers
+from meg_xr.features.kinds import SearchPath, kind, outlining
 from meg_xr.schema import check_words
 
 _FLOOR = 1e-10  # -100 dB of full scale, so that silence stays finite
 _FRAME = 0.032  # seconds
 _MAX_SECONDS = 60.0
 _FMAX = 8000.0
+_SOUNDS = (".wav", ".flac", ".ogg", ".mp3", ".aiff")
 
 
-class AudioPlan(NamedTuple):
-    files: dict[Path, list[int]]
-    onsets: np.ndarray  # seconds into each word's file
-    bounds: np.ndarray  # (word, edge): seconds after onset
-    suffixes: list[str]  # for each interval's names
-    rate: float  # the lowest of the files'
-
-
+@kind()
 def audio(
     words: pd.DataFrame,
-    root: str | os.PathLike[str],
+    root: SearchPath,
     *,
-    n_mels: int = 8,
+    n_mels: NonNegativeInt = 8,
     edges: Sequence[float] | None = None,
     sound: str = "sound",
     start: str = "start",
+    optional: bool = False,
 ) -> xr.DataArray:
     """Mean power of the audio during each word, in dB of full scale: overall and in mel bands.
 
-    The column ``sound`` names each word's file under ``root``, and ``start`` its onset there in seconds.
-    ``root`` may instead be the one audio file, which ``onset`` then indexes if there is no ``start``.
-    ``edges`` such as (0, 0.1, 0.2) measures those intervals after onset in place of the word's duration.
+    Parameters
+    ----------
+    words
+        The word table.
+    root
+        The folder below which the table's ``sound`` paths lie, or the one audio file.
+    n_mels
+        Mel bands.
+    edges
+        Measure between these times after onset, such as ``[0, 0.1, 0.2]``, in place of the word's duration.
+    sound
+        The column that names each word's file.
+    start
+        The column with each word's onset in that file, in seconds. For a single file, ``onset`` will do.
+    optional
+        If there is no audio file at all below ``root``, warn and give a column of zeros.
     """
-    files, onsets, bounds, suffixes, rate = plan_audio(
-        words, root, n_mels=n_mels, edges=edges, sound=sound, start=start
-    )
+    root = Path(root).expanduser()
+    sounds = (file for file in root.rglob("*") if file.suffix.lower() in _SOUNDS and file.is_file())
+    if optional and not root.is_file() and not any(sounds):
+        warnings.warn(
+            f"There is no audio under {root}, so acoustics are not controlled for.", AnalysisWarning, 2
+        )
+        return as_features(words, np.zeros(len(words)), ["no audio"], kind="audio")
+    check_count("n_mels", n_mels, 0, 64)
+    files = audio_files(words, root, sound=sound)
+    onsets = numbers(words, "onset" if start not in words and root.is_file() else start)
+    bounds, suffixes = _intervals(words, edges)
+    rate = min(_checked_rate(path, words.index[rows], onsets[rows]) for path, rows in files.items())
+    names = [f"{name}{end}" for end in suffixes for name in ["loudness", *(f"mel{n}" for n in range(n_mels))]]
+    if outlining(files=files):
+        return stand_in(words, len(names), names)
     power = np.full((len(words), len(suffixes), 1 + n_mels), np.nan)
     # The same bands for every file.
     mels = np.linspace(0, 2595 * np.log10(1 + min(_FMAX, rate / 2) / 700), n_mels + 2)
@@ -58,36 +81,20 @@ def audio(
             for row in rows:
                 samples = np.round((onsets[row] + bounds[row]) * file.samplerate).astype(int)
                 power[row] = [_power(file, *pair, corners) for pair in pairwise(samples)]
-    names = [f"{name}{end}" for end in suffixes for name in ["loudness", *(f"mel{n}" for n in range(n_mels))]]
     decibels = 10 * np.log10(power.reshape(len(words), -1) + _FLOOR)
     return as_features(words, fill_untimed(words, decibels, "The audio"), names, kind="audio")
 
 
-def plan_audio(
-    words: pd.DataFrame,
-    root: str | os.PathLike[str],
-    *,
-    n_mels: int,
-    edges: Sequence[float] | None,
-    sound: str,
-    start: str,
-) -> AudioPlan:
-    """What `audio` will measure. Refuses what it would, from the files' headers."""
-    check_count("n_mels", n_mels, 0, 64)
-    files = audio_files(words, root, sound=sound)
-    onsets = numbers(words, "onset" if start not in words and Path(root).expanduser().is_file() else start)
-    bounds, suffixes = _intervals(words, edges)
-    rates = []
-    for path, rows in files.items():
-        with _opened(path) as file:
-            rates.append(file.samplerate)
-            seconds = file.frames / file.samplerate
-        for row in [row for row in rows if not 0 <= onsets[row] < seconds][:1]:
-            raise InputError(
-                f"The word {words.index[row]} starts at {onsets[row]:g} s, outside {path} "
-                f"({seconds:g} s). Give seconds from that file's start."
-            )
-    return AudioPlan(files, onsets, bounds, suffixes, min(rates))
+def _checked_rate(path: Path, labels: pd.Index, onsets: np.ndarray) -> float:
+    """The file's sampling rate. Refuses words that start outside it."""
+    with _opened(path) as file:
+        rate, seconds = file.samplerate, file.frames / file.samplerate
+    for row in np.flatnonzero((onsets < 0) | (onsets >= seconds))[:1]:
+        raise InputError(
+            f"The word {labels[row]} starts at {onsets[row]:g} s, outside {path} "
+            f"({seconds:g} s). Give seconds from that file's start."
+        )
+    return rate
 
 
 @contextmanager
@@ -106,7 +113,17 @@ def _opened(path: Path) -> Iterator[Any]:
 def audio_files(
     words: pd.DataFrame, root: str | os.PathLike[str], *, sound: str = "sound"
 ) -> dict[Path, list[int]]:
-    """The audio files that the timed words need, each with its words' row numbers."""
+    """The audio files that the timed words need, each with its words' row numbers.
+
+    Parameters
+    ----------
+    words
+        The word table.
+    root
+        The folder below which the table's ``sound`` paths lie, or the one audio file.
+    sound
+        The column that names each word's file.
+    """
     root = Path(root).expanduser()
     check_words(words, ["text", "story"] if root.is_file() else ["text", "story", sound])
     rows = np.flatnonzero(timed(words)).tolist()

@@ -28,6 +28,11 @@ def as_features(
     return xr.DataArray(values, dims=("word", "feature"), coords=coords, attrs=attrs)
 
 
+def stand_in(words: pd.DataFrame, width: int, names: Iterable[Any] | None = None) -> xr.DataArray:
+    """Features of zeros, which take no memory."""
+    return as_features(words, np.broadcast_to(np.float32(0), (len(words), width)), names)
+
+
 def _compact(values: np.ndarray) -> np.ndarray:
     """As float32, unless that blurs a column's steps from word to word, as it does a clock's in Unix time."""
     rounded = values.astype(np.float32, copy=False)

@@ -1,16 +1,17 @@
 """Word surprisal from a causal language model."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from meg_xr.errors import InputError
-from meg_xr.features.arrays import as_features, check_choice, story_rows
-from meg_xr.features.hub import Model, describe_model, fetch_model, read_shape
-from meg_xr.features.networks import load_network, load_tokenizer
+from meg_xr.features.arrays import as_features, check_choice, stand_in, story_rows
+from meg_xr.features.hub import Model, describe_model, fetch_model, model_bytes, read_shape
+from meg_xr.features.kinds import kind, outlining
+from meg_xr.features.networks import LIBRARIES, Precision, load_network, load_tokenizer
 from meg_xr.features.orthography import PrintedText, require_sentences
 from meg_xr.features.tokens import Tokens, batches, tokenize
 
@@ -23,24 +24,51 @@ class _Pass(NamedTuple):
     bits: np.ndarray  # a view that takes the surprisal of this many of its last tokens
 
 
+@kind(libraries=LIBRARIES, text_only=True)
 def surprisal(
     words: pd.DataFrame,
     model: Model = "openai-community/gpt2",
     *,
-    context: str = "story",
+    context: Literal["story", "sentence"] = "story",
     sentence: str | None = None,
     device: str = "cpu",
-    precision: str = "float32",
+    precision: Precision = "float32",
     revision: str | None = None,
 ) -> xr.DataArray:
-    """-log2 of each word's probability given the "story" or the "sentence" so far, summed over its tokens.
+    """Each word's surprisal under a causal language model: -log2 of its probability, summed over its tokens.
 
-    ``sentence`` names the column that numbers sentences. A text longer than the model's window (1,024 tokens
-    at most) is read in windows that overlap by half. Words share a token that spans them by its characters.
+    A text longer than the model's window (1,024 tokens at most) is read in windows that overlap by half.
+    Words share a token that spans them by its characters.
+
+    Parameters
+    ----------
+    words
+        The word table.
+    model
+        A Hugging Face name, or a folder.
+    context
+        What the model has read before the word.
+    sentence
+        The column that numbers sentences, if its name is unusual.
+    device
+        ``"cpu"`` or ``"cuda"``.
+    precision
+        ``bfloat16`` is faster on some hardware, and less exact.
+    revision
+        Insist on this revision of the model, as `model_revision` gives it.
     """
     printed = PrintedText(words)
     folder = fetch_model(model, revision=revision)
-    texts = surprisal_texts(words, model, context=context, sentence=sentence, revision=revision)
+    check_choice("context", context, ("story", "sentence"))
+    if not read_shape(folder).causal:
+        raise InputError(
+            f"Surprisal needs a causal model such as 'openai-community/gpt2'; '{model}' is not one."
+        )
+    stories = list(story_rows(words["story"]).values())
+    texts = stories if context == "story" else require_sentences(words, sentence, "context='sentence'")
+    about = describe_model(model, revision, precision) | {"context": context}
+    if outlining(revision=about["revision"], memory=model_bytes(folder)):
+        return stand_in(words, 1, ["surprisal"])
     network = load_network(folder, device=device, precision=precision, head=True)
     tokenized = list(tokenize(load_tokenizer(folder), printed, texts, causal=True, running=False))
     size = min(read_shape(folder).positions, _PASS_TOKENS)
@@ -58,30 +86,7 @@ def surprisal(
         if np.isnan(bits).all():
             raise InputError(f"'{model}' has no start token, so it cannot score words that have no context.")
         bits[np.isnan(bits)] = np.nanmean(bits)
-    about = describe_model(model, revision, precision)
-    return as_features(
-        words,
-        bits,
-        ["surprisal"],
-        kind="surprisal",
-        **about,
-        context=context,
-        lower_cased=printed.lower_cased,
-    )
-
-
-def surprisal_texts(
-    words: pd.DataFrame, model: Model, *, context: str, sentence: str | None, revision: str | None = None
-) -> list[np.ndarray]:
-    """The rows of each text that the model reads. Refuses what `surprisal` would, without loading it."""
-    check_choice("context", context, ("story", "sentence"))
-    if not read_shape(fetch_model(model, revision=revision)).causal:
-        raise InputError(
-            f"Surprisal needs a causal model such as 'openai-community/gpt2'; '{model}' is not one."
-        )
-    if context == "story":
-        return list(story_rows(words["story"]).values())
-    return require_sentences(words, sentence, "context='sentence'")
+    return as_features(words, bits, ["surprisal"], kind="surprisal", **about, lower_cased=printed.lower_cased)
 
 
 def _passes(tokens: Tokens, bits: np.ndarray, size: int) -> Iterator[_Pass]:

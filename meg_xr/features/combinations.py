@@ -16,19 +16,33 @@ from meg_xr.features.arrays import (
     require_neighbours,
     story_rows,
 )
+from meg_xr.features.kinds import kind, outlining
 
 MAX_OFFSET = 100
 
 
+@kind(keys={"spaces": "of"})
 def stack(spaces: Mapping[str, xr.DataArray]) -> xr.DataArray:
-    """The spaces' columns side by side, to be fitted with one penalty."""
+    """Spaces side by side, with one penalty. A stack of one is a copy, to test or reduce differently.
+
+    Parameters
+    ----------
+    spaces
+        The spaces, by name.
+    """
     return joint(spaces).drop_vars("band").assign_attrs(kind="stack")
 
 
+@kind(keys={"spaces": "of"})
 def joint(spaces: Mapping[str, xr.DataArray]) -> xr.DataArray:
-    """The spaces' columns side by side, each space a ``band`` with a penalty of its own.
+    """Spaces side by side, each a ``band`` with a penalty of its own (banded ridge).
 
     A space that has bands keeps them, as "name:band". The words are those of the space with the fewest.
+
+    Parameters
+    ----------
+    spaces
+        The spaces, by name.
     """
     if not isinstance(spaces, Mapping) or not spaces:
         raise InputError("Give a mapping of names to features, such as {'bert': bert, 'timing': timing}.")
@@ -72,24 +86,35 @@ def _aligned(parts: list[xr.DataArray]) -> tuple[xr.DataArray, ...]:
     return xr.broadcast(*xr.align(*parts, join="exact", exclude=["feature"]), exclude=["feature"])
 
 
+@kind(keys={"features": "of"})
 def neighbours(features: xr.DataArray, offsets: Sequence[int] = (-1, 1)) -> xr.DataArray:
-    """The features of the words ``offsets`` places away, each offset a ``band``; 0 is the word itself.
+    """The features of the words before and after, each offset a ``band``.
 
     Beyond a story's edge there is no neighbour, and the mean over all words stands in.
+
+    Parameters
+    ----------
+    features
+        A space.
+    offsets
+        Places from this word; 0 is the word itself.
     """
     check_features(features, "The features", ["story"])
     if np.ndim(offsets) != 1 or not 0 < len(set(offsets)) == len(offsets):
         raise InputError(f"offsets must list distinct numbers of words, such as (-1, 1), not {offsets!r}.")
     require_neighbours(features["story"], "features.neighbours")
-    features = features.transpose("word", "feature", ...)
-    values = features.values
-    spaces = {}
     for offset in offsets:
         check_count("An offset", offset, -MAX_OFFSET, MAX_OFFSET)
-        moved = np.full(values.shape, values.mean(axis=0, dtype=np.float64), dtype=float_type(features))
-        for rows in story_rows(features["story"]).values():
-            source = np.arange(len(rows)) + offset
-            inside = (source >= 0) & (source < len(rows))
-            moved[rows[inside]] = values[rows[source[inside]]]
-        spaces[f"{offset:+d}"] = features.copy(data=moved).drop_vars("band", errors="ignore")
+    features = features.transpose("word", "feature", ...).drop_vars("band", errors="ignore")
+    spaces = {f"{offset:+d}": features if outlining() else _shifted(features, offset) for offset in offsets}
     return joint(spaces).assign_attrs(kind="neighbours")
+
+
+def _shifted(features: xr.DataArray, offset: int) -> xr.DataArray:
+    values = features.values
+    moved = np.full(values.shape, values.mean(axis=0, dtype=np.float64), dtype=float_type(features))
+    for rows in story_rows(features["story"]).values():
+        source = np.arange(len(rows)) + offset
+        inside = (source >= 0) & (source < len(rows))
+        moved[rows[inside]] = values[rows[source[inside]]]
+    return features.copy(data=moved)

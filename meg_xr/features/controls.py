@@ -1,10 +1,12 @@
 """Nuisance features taken from the word table: timing, and any of its columns."""
 
 from collections.abc import Sequence
+from typing import Literal, get_args
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from pydantic import PositiveFloat
 
 from meg_xr.errors import InputError
 from meg_xr.features.arrays import (
@@ -15,24 +17,38 @@ from meg_xr.features.arrays import (
     story_rows,
     timed,
 )
+from meg_xr.features.kinds import kind
 from meg_xr.features.orthography import require_sentences, sentence_rows
 from meg_xr.schema import check_words
 
-TIMING = ("duration", "gap_before", "gap_after", "position")
+Timing = Literal["duration", "gap_before", "gap_after", "position"]
 MAX_CATEGORIES = 4096
 
 
+@kind()
 def timing(
     words: pd.DataFrame,
-    names: Sequence[str] | None = None,
+    names: Sequence[Timing] | None = None,
     *,
-    max_gap: float = 2.0,
+    max_gap: PositiveFloat = 2.0,
     sentence: str | None = None,
 ) -> xr.DataArray:
-    """Each word's "duration", "gap_before" and "gap_after" in seconds, and "position" in its sentence.
+    """Duration and gaps to the neighbouring onsets, in seconds, and position in the sentence.
 
-    By default, all that the table allows. Gaps run between timed onsets and stop at ``max_gap``, which is
-    also their value at a story's edge, so a break between sound files cannot dominate a column.
+    Gaps run between timed onsets and stop at ``max_gap``, which is also their value at a story's edge, so a
+    break between sound files cannot dominate a column.
+
+    Parameters
+    ----------
+    words
+        The word table.
+    names
+        Of ``duration``, ``gap_before``, ``gap_after`` and ``position``. Default: all that the word table
+        allows.
+    max_gap
+        Longer gaps count as this many seconds.
+    sentence
+        The column that numbers sentences, if its name is unusual.
     """
     check_words(words)
     if not 0 < max_gap < np.inf:
@@ -43,10 +59,10 @@ def timing(
             "position": sentence_rows(words, sentence) is not None,
             **dict.fromkeys(("gap_before", "gap_after"), not stand_alone(words["story"])),
         }
-        names = [name for name in TIMING if known.get(name, True)]
+        names = [name for name in get_args(Timing) if known.get(name, True)]
     values = {}
     for name in _listed(names):
-        check_choice("A timing feature", name, TIMING)
+        check_choice("A timing feature", name, get_args(Timing))
         if name == "duration":
             values[name] = numbers(words, "duration")
         elif name == "position":
@@ -59,10 +75,21 @@ def timing(
     return as_features(words, np.column_stack(list(values.values())), values, kind="timing")
 
 
+@kind()
 def columns(
     words: pd.DataFrame, names: str | Sequence[str], *, categorical: Sequence[str] = ()
 ) -> xr.DataArray:
-    """Columns of the word table: numbers as they are, and text or ``categorical`` columns one-hot."""
+    """Columns of the word table: numbers as they are, text one-hot.
+
+    Parameters
+    ----------
+    words
+        The word table.
+    names
+        The columns.
+    categorical
+        Numeric columns to treat as labels.
+    """
     names = _listed(names)
     categorical = [categorical] if isinstance(categorical, str) else categorical
     check_words(words, ["text", "story", *names, *categorical])

@@ -3,7 +3,9 @@
 This module imports torch, so it is imported where it is used.
 """
 
+import threading
 from collections.abc import Callable, Collection
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -28,7 +30,7 @@ class Reader:
 
     def __init__(self, network: Any, layers: Collection[int]) -> None:
         self.network, self.layers, self.top = network, set(layers), max(layers)
-        self.scratch = torch.empty(0, dtype=network.dtype, device=network.device)
+        self.lock = threading.Lock()
         config = network.config.get_text_config()
         self.bert = config.model_type in _BERT_LAYERS and not config.is_decoder
         stacks = [
@@ -45,23 +47,23 @@ class Reader:
     def __call__(self, ids: np.ndarray, wanted: np.ndarray) -> dict[int, np.ndarray]:
         """(wanted, width) per layer. ``ids`` is (sequence, token); ``wanted`` indexes it flattened."""
         tokens, rows = (torch.from_numpy(array).to(self.network.device) for array in (ids, wanted))
-        if self.bert:
-            states = self._bert_states(tokens, rows)
-        else:
-            hidden = self.network(input_ids=tokens, output_hidden_states=True).hidden_states
-            if any(hidden[layer].ndim != 3 for layer in self.layers):
-                raise InputError(
-                    f"The model in {self.network.name_or_path} keeps several states per token. Choose another."
-                )
-            # Some models pad the sequence themselves.
-            states = {
-                layer: hidden[layer][rows // ids.shape[1], rows % ids.shape[1]] for layer in self.layers
-            }
+        # Threads take turns where torch spreads a batch over the cores, or transformers may alter the network.
+        with nullcontext() if self.bert and torch.get_num_threads() == 1 else self.lock:
+            states = self._bert_states(tokens, rows) if self.bert else self._states(tokens, rows)
         return {layer: states[layer].float().cpu().numpy() for layer in self.layers}
+
+    def _states(self, tokens: torch.Tensor, rows: torch.Tensor) -> dict[int, torch.Tensor]:
+        hidden = self.network(input_ids=tokens, output_hidden_states=True).hidden_states
+        if any(hidden[layer].ndim != 3 for layer in self.layers):
+            raise InputError(
+                f"The model in {self.network.name_or_path} keeps several states per token. Choose another."
+            )
+        # Some models pad the sequence themselves.
+        return {n: hidden[n][rows // tokens.shape[1], rows % tokens.shape[1]] for n in self.layers}
 
     def _bert_states(self, tokens: torch.Tensor, rows: torch.Tensor) -> dict[int, torch.Tensor]:
         hidden = self.network.embeddings(input_ids=tokens).flatten(0, 1)
-        states = {}
+        states, scratch = {}, hidden.new_empty(0)
         for number, block in enumerate(self.network.encoder.layer):
             if number in self.layers:
                 states[number] = hidden[rows]
@@ -74,17 +76,17 @@ class Reader:
                 )
                 mixed = _attend(attention, project, tokens.shape)[rows if last else ...]
             hidden = _add_and_norm(block.attention.output, mixed, hidden[rows if last else ...])
-            hidden = _add_and_norm(block.output, self._expand(block.intermediate, hidden), hidden)
+            hidden = _add_and_norm(block.output, self._expand(block.intermediate, hidden, scratch), hidden)
         states[self.top] = hidden if self.top else hidden[rows]
         return states
 
-    def _expand(self, intermediate: Any, hidden: torch.Tensor) -> torch.Tensor:
+    def _expand(self, intermediate: Any, hidden: torch.Tensor, scratch: torch.Tensor) -> torch.Tensor:
         """The feed-forward layer's wide step, in place: fresh memory of that size costs page faults."""
         dense = intermediate.dense
         if _ONEDNN or self.network.config.hidden_act != "gelu":
             return intermediate.intermediate_act_fn(_linear(dense, hidden))
-        self.scratch.resize_(len(hidden), dense.out_features)
-        return torch.ops.aten.gelu_(torch.addmm(dense.bias, hidden, dense.weight.T, out=self.scratch))
+        scratch.resize_(len(hidden), dense.out_features)
+        return torch.ops.aten.gelu_(torch.addmm(dense.bias, hidden, dense.weight.T, out=scratch))
 
 
 def _attend(attention: Any, project: Callable[[Any], torch.Tensor], shape: torch.Size) -> torch.Tensor:

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,8 +9,9 @@ from typing import Any, NamedTuple
 import xxhash
 
 from meg_xr.errors import InputError
+from meg_xr.features.kinds import NameOrPath
 
-Model = str | os.PathLike[str]
+Model = NameOrPath
 
 # Neither pickled weights nor code.
 _FILES = ("*.json", "*.txt", "*.model", "*.codes", "model*.safetensors")
@@ -40,6 +40,13 @@ def fetch_model(model: Model, *, revision: str | None = None) -> Path:
     """The folder that holds this model, downloaded first unless it is local or already cached.
 
     Call it where there is a network, and compute nodes that share the Hugging Face cache need none.
+
+    Parameters
+    ----------
+    model
+        A Hugging Face name, or a folder.
+    revision
+        A hub's commit, branch or tag, or the digest that a folder must have.
     """
     folder = Path(model).expanduser()
     if not folder.is_dir():
@@ -54,7 +61,13 @@ def fetch_model(model: Model, *, revision: str | None = None) -> Path:
 
 
 def model_revision(model: Model) -> str:
-    """The hub commit of the cached copy that will be loaded, or a digest of a local folder's content."""
+    """The hub commit of the cached copy that will be loaded, or a digest of a local folder's content.
+
+    Parameters
+    ----------
+    model
+        A Hugging Face name, or a folder.
+    """
     folder = fetch_model(model)
     if not Path(model).expanduser().is_dir():
         return folder.name
@@ -70,6 +83,11 @@ def describe_model(model: Model, revision: str | None, precision: str) -> dict[s
     is_local = Path(model).expanduser().is_dir()
     exact = (revision or model_revision(model)) if is_local else fetch_model(model, revision=revision).name
     return {"language_model": str(model), "revision": exact, "precision": precision}
+
+
+def model_bytes(folder: Path) -> float:
+    """The memory that the model takes, with torch."""
+    return 6e8 + sum(file.stat().st_size for file in folder.glob("*.safetensors"))
 
 
 def read_shape(folder: Path) -> Shape:

@@ -1,13 +1,16 @@
-"""Load a transformer and its tokenizer. Each call owns what it loads, so threads share nothing."""
+"""Load a transformer and its tokenizer. Each call owns what it loads."""
 
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args
 
 from meg_xr.errors import InputError
 from meg_xr.features.arrays import check_choice
+
+Precision = Literal["float32", "bfloat16"]
+LIBRARIES = ("torch", "transformers", "tokenizers", "wordfreq")
 
 # transformers imports lazily, and changes torch's global state while it builds a model.
 _LOADING = threading.Lock()
@@ -29,7 +32,7 @@ def load_network(
     folder: Path, *, device: str, precision: str, head: bool = False, untrained_seed: int | None = None
 ) -> Any:
     """The network, with its next-token ``head`` if asked, and with random weights if given a seed."""
-    check_choice("precision", precision, ("float32", "bfloat16"))
+    check_choice("precision", precision, get_args(Precision))
     with _loading(folder) as transformers:
         import torch
 

@@ -4,9 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
+from pydantic import PositiveFloat
 
 from meg_xr.errors import InputError
 from meg_xr.features.arrays import check_features, held_out_parts, on_words
+from meg_xr.features.kinds import kind, outlining
 from meg_xr.schema import check_dims
 
 # Penalties per training word, for standardised predictors.
@@ -22,11 +24,22 @@ class _Sums(NamedTuple):
     yy: float
 
 
-def residual(features: xr.DataArray, removed: xr.DataArray, *, alpha: float | None = None) -> xr.DataArray:
-    """``features`` minus their ridge prediction from ``removed``, fitted on the other stories.
+@kind(keys={"features": "of"}, grid=["removed"])
+def residual(
+    features: xr.DataArray, removed: xr.DataArray, *, alpha: PositiveFloat | None = None
+) -> xr.DataArray:
+    """One space minus its ridge prediction from another, fitted on the other stories.
 
-    ``removed`` is standardised on the training words. Without ``alpha``, generalised cross-validation on
-    those words chooses the penalty. A single story is cut into five contiguous parts.
+    A single story is cut into five contiguous parts.
+
+    Parameters
+    ----------
+    features
+        The space to keep.
+    removed
+        The space to remove. It is standardised on the training words.
+    alpha
+        The penalty. Default: chosen by generalised cross-validation on the training words.
     """
     check_features(features, "The features", ["story"])
     for array in (features, removed):
@@ -34,13 +47,15 @@ def residual(features: xr.DataArray, removed: xr.DataArray, *, alpha: float | No
     if alpha is not None and not 0 < alpha < np.inf:
         raise InputError(f"alpha must be a positive number, not {alpha!r}.")
     features = features.transpose("word", "feature")
-    x = _centred(on_words(removed, features, "The removed features").transpose("word", "feature"))
-    y = _centred(features)
+    removed = on_words(removed, features, "The removed features").transpose("word", "feature")
     parts = held_out_parts(features["story"])
-    if len(y) - max(map(len, parts)) < 3:
+    if len(features) - max(map(len, parts)) < 3:
         raise InputError(
-            f"A residual is fitted on the other stories' words, and {len(y)} words leave too few."
+            f"A residual is fitted on the other stories' words, and {len(features)} words leave too few."
         )
+    if outlining():
+        return features
+    x, y = _centred(removed), _centred(features)
     total = _sums(x, y)
     left = np.empty(y.shape, dtype=np.float32)
     for rows in parts:

@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import xarray as xr
+from pydantic import PositiveInt
 
 from meg_xr.errors import InputError
 from meg_xr.features.arrays import as_features, check_count, held_out_parts, one_hot, story_rows
+from meg_xr.features.kinds import NameOrPath, kind, outlining
 from meg_xr.features.languages import check_language
 from meg_xr.features.lexical import frequency, length
 from meg_xr.features.orthography import PrintedText, bare_words, sentence_rows
@@ -21,6 +23,9 @@ from meg_xr.features.trees import constituent_counts
 # Text without marked sentences is parsed in pieces of this many words, to bound the parser's memory.
 _PIECE = 5000
 _PARSING = threading.Lock()
+_PARSER_BYTES = 1e9
+_USUAL_TAGS, _USUAL_LABELS = 17, 45  # universal parts of speech, and English dependency labels
+_parsed_kind = kind(libraries=["spacy", "wordfreq"], text_only=True)
 
 
 class _Word(NamedTuple):
@@ -31,24 +36,61 @@ class _Word(NamedTuple):
     opens_sentence: bool
 
 
-def pos(words: pd.DataFrame, *, pipeline: str = PIPELINE, sentence: str | None = None) -> xr.DataArray:
-    """One-hot universal part of speech. ``sentence`` names the column that numbers sentences."""
+@_parsed_kind
+def pos(words: pd.DataFrame, *, pipeline: NameOrPath = PIPELINE, sentence: str | None = None) -> xr.DataArray:
+    """One-hot universal part of speech.
+
+    Parameters
+    ----------
+    words
+        The word table.
+    pipeline
+        A spaCy pipeline, by name or folder.
+    sentence
+        The column that numbers sentences, if its name is unusual.
+    """
     parsed, about = _parse(words, pipeline, sentence)
     return one_hot(words, [word.pos for word in parsed], kind="pos", **about)
 
 
-def dep(words: pd.DataFrame, *, pipeline: str = PIPELINE, sentence: str | None = None) -> xr.DataArray:
-    """One-hot dependency label."""
+@_parsed_kind
+def dep(words: pd.DataFrame, *, pipeline: NameOrPath = PIPELINE, sentence: str | None = None) -> xr.DataArray:
+    """One-hot dependency label.
+
+    Parameters
+    ----------
+    words
+        The word table.
+    pipeline
+        A spaCy pipeline, by name or folder.
+    sentence
+        The column that numbers sentences, if its name is unusual.
+    """
     parsed, about = _parse(words, pipeline, sentence)
     return one_hot(words, [word.dep for word in parsed], kind="dep", **about)
 
 
+@_parsed_kind
 def node_count(
-    words: pd.DataFrame, *, trees: Texts | None = None, pipeline: str = PIPELINE, sentence: str | None = None
+    words: pd.DataFrame,
+    *,
+    trees: Texts | None = None,
+    pipeline: NameOrPath = PIPELINE,
+    sentence: str | None = None,
 ) -> xr.DataArray:
     """The number of subtrees that each word completes.
 
-    These are dependency subtrees, or the phrases of bracketed ``trees``, given as transcripts are.
+    Parameters
+    ----------
+    words
+        The word table.
+    trees
+        Bracketed constituency trees, in a folder of files named by story or as transcripts are given. Default:
+        dependency subtrees.
+    pipeline
+        A spaCy pipeline, by name or folder.
+    sentence
+        The column that numbers sentences, if its name is unusual.
     """
     if trees is not None:
         return as_features(words, constituent_counts(words, trees), ["node_count"], kind="node_count")
@@ -56,30 +98,62 @@ def node_count(
     return as_features(words, [word.nodes for word in parsed], ["node_count"], kind="node_count", **about)
 
 
+@_parsed_kind
 def complexity(
     words: pd.DataFrame,
     *,
     trees: Texts | None = None,
-    pipeline: str = PIPELINE,
+    pipeline: NameOrPath = PIPELINE,
     sentence: str | None = None,
     language: str = "en",
 ) -> xr.DataArray:
-    """Node count, length and frequency: the complexity metrics of Oota et al. (2023)."""
+    """Node count, length and frequency: the complexity metrics of Oota et al. (2023).
+
+    Parameters
+    ----------
+    words
+        The word table.
+    trees
+        Bracketed constituency trees, in a folder of files named by story or as transcripts are given. Default:
+        dependency subtrees.
+    pipeline
+        A spaCy pipeline, by name or folder.
+    sentence
+        The column that numbers sentences, if its name is unusual.
+    language
+        For the frequencies.
+    """
     nodes = node_count(words, trees=trees, pipeline=pipeline, sentence=sentence)
     values = np.hstack([nodes, length(words), frequency(words, language=language)])
     about = nodes.attrs | {"kind": "complexity", "language": language}
     return as_features(words, values, ["node_count", "length", "frequency"], **about)
 
 
+@_parsed_kind
 def syntactic_surprisal(
-    words: pd.DataFrame, *, order: int = 3, pipeline: str = PIPELINE, sentence: str | None = None
+    words: pd.DataFrame,
+    *,
+    order: PositiveInt = 3,
+    pipeline: NameOrPath = PIPELINE,
+    sentence: str | None = None,
 ) -> xr.DataArray:
     """-log2 of the probability of each word's fine-grained tag given the ``order - 1`` tags before it.
 
     The model is a Witten-Bell interpolated n-gram, counted on the other stories (for a single story, on the
     other four of five contiguous parts). Histories start afresh with each sentence.
+
+    Parameters
+    ----------
+    words
+        The word table.
+    order
+        Tags in the n-gram.
+    pipeline
+        A spaCy pipeline, by name or folder.
+    sentence
+        The column that numbers sentences, if its name is unusual.
     """
-    check_order(order)
+    check_count("order", order, 1, 10)
     parsed, about = _parse(words, pipeline, sentence)
     grams: dict[int, tuple[str, ...]] = {}
     for rows in story_rows(words["story"]).values():
@@ -96,11 +170,6 @@ def syntactic_surprisal(
     return as_features(
         words, bits, ["syntactic_surprisal"], kind="syntactic_surprisal", order=int(order), **about
     )
-
-
-def check_order(order: int) -> None:
-    """Refuse an n-gram that `syntactic_surprisal` does not count."""
-    check_count("order", order, 1, 10)
 
 
 def _witten_bell(train: Counter[tuple[str, ...]], grams: list[tuple[str, ...]], n_tags: int) -> np.ndarray:
@@ -121,22 +190,20 @@ def _witten_bell(train: Counter[tuple[str, ...]], grams: list[tuple[str, ...]], 
     return probability
 
 
-def plan_parse(
-    words: pd.DataFrame, pipeline: str, sentence: str | None
-) -> tuple[Pipeline, list[np.ndarray] | None]:
-    """The pipeline and the marked sentences. Refuses what a parse would, without importing spaCy."""
+def _parse(
+    words: pd.DataFrame, pipeline: NameOrPath, sentence: str | None
+) -> tuple[list[_Word], dict[str, Any]]:
+    """Each word's labels, and the attributes that say where they came from."""
     sentences, found = sentence_rows(words, sentence), find_pipeline(str(pipeline))
     if "parser" not in found.components:
         raise InputError(f"The spaCy pipeline '{pipeline}' has no parser. Use one such as '{PIPELINE}'.")
     advice = "Give a pipeline for their language as pipeline=."
     check_language(bare_words(words), found.language, f"The spaCy pipeline '{pipeline}'", advice)
-    return found, sentences
-
-
-def _parse(words: pd.DataFrame, pipeline: str, sentence: str | None) -> tuple[list[_Word], dict[str, Any]]:
-    """Each word's labels, and the attributes that say where they came from."""
+    if outlining(revision=found.revision, memory=_PARSER_BYTES):
+        return [
+            _Word(str(n % _USUAL_TAGS), "", str(n % _USUAL_LABELS), 0, True) for n in range(len(words))
+        ], {}
     printed = PrintedText(words)
-    found, sentences = plan_parse(words, pipeline, sentence)
     groups = sentences or story_rows(words["story"]).values()
     pieces = [rows[start : start + _PIECE] for rows in groups for start in range(0, len(rows), _PIECE)]
     passages = (printed.passage(rows, closed=True) for rows in pieces)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ import xarray as xr
 from meg_xr.errors import InputError
 from meg_xr.features.arrays import as_features, timed
 from meg_xr.features.controls import fill_untimed
+from meg_xr.features.kinds import kind
 from meg_xr.io import tables
 from meg_xr.io.word_file import LABEL
 from meg_xr.schema import check_words, text
@@ -23,15 +24,29 @@ _LABELS = ("word", "label", "column_1", LABEL)
 _IDENTIFIERS = (*_LABELS, "text", "story", "onset")
 
 
+@kind("table", keys={"columns": "names"}, text_only=True)
 def from_table(
-    words: pd.DataFrame, source: Source, *, columns: Sequence[str] | None = None, decimal: str | None = None
+    words: pd.DataFrame,
+    source: Source,
+    *,
+    columns: Sequence[str] | None = None,
+    decimal: Literal[".", ","] | None = None,
 ) -> xr.DataArray:
-    """Features from a DataFrame, an array, a .npy file or a CSV or TSV file.
+    """Your own features.
 
     Rows are joined on word labels where the index or a ``word_label``, ``word`` or ``label`` column has them.
-    Otherwise there must be one row per word, in order. A column of the words' text is compared with the
-    table's. ``columns`` picks the features; by default they are all columns but the labels, ``text``,
-    ``story`` and ``onset``.
+    Otherwise there must be one row per word, in order. A column of the words' text is compared with the table's.
+
+    Parameters
+    ----------
+    words
+        The word table.
+    source
+        A ``.npy``, CSV or TSV file; in Python, also a DataFrame or an array.
+    columns
+        The columns to use. Default: all but the labels, ``text``, ``story`` and ``onset``.
+    decimal
+        The decimal mark, if the file leaves it in doubt.
     """
     check_words(words)
     what = str(source) if isinstance(source, str | os.PathLike) else "The features table"

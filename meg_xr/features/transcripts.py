@@ -37,10 +37,18 @@ def align_transcripts(
 ) -> pd.DataFrame:
     """The word table with a row for every word heard, through which models see the whole text.
 
-    ``transcripts`` maps each story to its text, a file or a list of files, or is a folder of .txt files whose
-    names start with their story's. Timed words keep their labels and values. Added rows have ``timed`` False
-    and no onset. ``written`` is each word's spelling in the text and ``separator`` what follows it.
-    ``attrs["alignment"]`` gives each story's counts; a story below ``min_aligned`` is refused.
+    Timed words keep their labels and values. Added rows have ``timed`` False and no onset. ``written`` is each
+    word's spelling in the text and ``separator`` what follows it. ``attrs["alignment"]`` gives each story's counts.
+
+    Parameters
+    ----------
+    words
+        The word table.
+    transcripts
+        Each story's text, file or list of files, by story; or a folder of .txt files whose names start with
+        their story's.
+    min_aligned
+        Refuse a story if a smaller share of its timed words is found in the text.
     """
     spoken = PrintedText(words).written
     if taken := [column for column in _ADDED if column in words]:
@@ -63,7 +71,17 @@ def align_transcripts(
 def transcript_files(
     folder: Text, stories: Sequence[str], what: str = "transcripts"
 ) -> dict[str, list[Path]]:
-    """Each story's files in natural order: those whose name starts with the story's, in any letter case."""
+    """Each story's files in natural order: those whose name starts with the story's, in any letter case.
+
+    Parameters
+    ----------
+    folder
+        Where the files are.
+    stories
+        The stories' names.
+    what
+        ``"transcripts"`` or ``"trees"``, which decides the suffixes to look for.
+    """
 
     def parts(name: str) -> list[str]:
         return re.findall(r"\d+|[^\W\d_]+", name.casefold())

@@ -1,7 +1,6 @@
 """Static word vectors from a GloVe or word2vec file, or from a spaCy pipeline."""
 
 import codecs
-import os
 import re
 import warnings
 import zlib
@@ -16,7 +15,8 @@ import pandas as pd
 import xarray as xr
 
 from meg_xr.errors import AnalysisWarning, InputError
-from meg_xr.features.arrays import as_features
+from meg_xr.features.arrays import as_features, stand_in
+from meg_xr.features.kinds import NameOrPath, kind, outlining
 from meg_xr.features.orthography import PrintedText
 from meg_xr.features.pipelines import Pipeline, find_pipeline
 from meg_xr.features.spelling import bare
@@ -25,25 +25,39 @@ from meg_xr.features.spelling import bare
 _PRUNED = 1.01
 
 
-def static(
-    words: pd.DataFrame, vectors: str | os.PathLike[str], *, binary: bool | None = None
-) -> xr.DataArray:
-    """Each word's vector from a GloVe or word2vec file, or from a spaCy pipeline such as en_core_web_lg.
+@kind(libraries=["wordfreq"], text_only=True)
+def static(words: pd.DataFrame, vectors: NameOrPath, *, binary: bool | None = None) -> xr.DataArray:
+    """A fixed vector per word type.
 
-    Files may end in .gz, .bz2 or .xz, and are ``binary`` if named .bin. A word is looked up as written, then
-    in lower case, then as the mean of its parts ("far-fetched"). The rest get zeros, and are listed in
-    ``attrs["not_found"]``; ``attrs["language_model"]`` names the source.
+    A word is looked up as written, then in lower case, then as the mean of its parts ("far-fetched"). The rest get
+    zeros, and are listed in ``attrs["not_found"]``; ``attrs["language_model"]`` names the source.
+
+    Parameters
+    ----------
+    words
+        The word table.
+    vectors
+        A GloVe or word2vec file, which may end in .gz, .bz2 or .xz; or a spaCy pipeline such as
+        ``en_core_web_lg``.
+    binary
+        Whether the file is binary. Default: if it is named .bin.
     """
     printed = PrintedText(words)
     spellings = {word: _spellings(word) for word in dict.fromkeys(printed.written)}
     wanted = {part for options in spellings.values() for parts in options for part in parts}
-    origin = find_vectors(vectors)
+    path = Path(vectors).expanduser()
     report: dict[str, Any] = {"lower_cased": printed.lower_cased}
-    if isinstance(origin, Path):
-        source, known = origin.name, _from_file(origin, wanted, binary)[1]
+    if path.is_file():
+        limit = 2 if outlining(files=[path]) else None
+        source, (width, known) = path.name, _from_file(path, wanted, binary, limit)
+    elif str(vectors).isidentifier() or (path / "config.cfg").is_file():
+        pipeline = find_pipeline(str(path))
+        source, (width, known) = f"spaCy {Path(pipeline.name).name}", _from_pipeline(pipeline, wanted)
+        report["revision"] = pipeline.revision
     else:
-        source, known = f"spaCy {Path(origin.name).name}", _from_pipeline(origin, wanted)[1]
-        report["revision"] = origin.revision
+        raise InputError(f"{path} is neither a file of word vectors nor a spaCy pipeline. Check the path.")
+    if outlining(revision=report.get("revision")):
+        return stand_in(words, width)
     found = {}
     for word, options in spellings.items():
         for parts in [parts for parts in options if parts and all(part in known for part in parts)][:1]:
@@ -64,22 +78,6 @@ def static(
     report |= {"not_found": sorted(set(missing)), "n_not_found": len(missing)}
     values = [found.get(word, zeros) for word in printed.written]
     return as_features(words, values, kind="static", language_model=source, **report)
-
-
-def find_vectors(vectors: str | os.PathLike[str]) -> Path | Pipeline:
-    """The file or the pipeline of this name."""
-    path = Path(vectors).expanduser()
-    if path.is_file():
-        return path
-    if str(vectors).isidentifier() or (path / "config.cfg").is_file():
-        return find_pipeline(str(path))
-    raise InputError(f"{path} is neither a file of word vectors nor a spaCy pipeline. Check the path.")
-
-
-def vectors_width(vectors: str | os.PathLike[str], *, binary: bool | None = None) -> int:
-    """The vectors' length. Refuses what `static` would of a pipeline, or of a file's first entries."""
-    origin = find_vectors(vectors)
-    return (_from_file(origin, (), binary, 2) if isinstance(origin, Path) else _from_pipeline(origin, ()))[0]
 
 
 def _spellings(word: str) -> list[list[str]]:
@@ -109,7 +107,7 @@ def _from_pipeline(pipeline: Pipeline, wanted: Collection[str]) -> tuple[int, di
 
 
 def _from_file(
-    path: Path, wanted: Collection[str], binary: bool | None, limit: int | None = None
+    path: Path, wanted: Collection[str], binary: bool | None, limit: int | None
 ) -> tuple[int, dict[str, np.ndarray]]:
     """The vectors' length, and those wanted among the first ``limit`` entries."""
     try:

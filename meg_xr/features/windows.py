@@ -1,26 +1,35 @@
 """Transformer vectors of each word within a window of its neighbours."""
 
+import threading
 import warnings
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar, overload
+from typing import Any, Literal, NamedTuple, TypeVar, get_args, overload
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from pydantic import NonNegativeInt, PositiveInt
 from scipy import sparse
 
 from meg_xr.errors import AnalysisWarning, InputError
-from meg_xr.features.arrays import as_features, check_choice, check_count, check_seed, story_rows
-from meg_xr.features.hub import Model, Shape, describe_model, fetch_model, read_shape
-from meg_xr.features.networks import load_network, load_tokenizer
+from meg_xr.features.arrays import as_features, check_choice, check_count, check_seed, stand_in, story_rows
+from meg_xr.features.hub import Model, Shape, describe_model, fetch_model, model_bytes, read_shape
+from meg_xr.features.kinds import kind, outlining
+from meg_xr.features.networks import LIBRARIES, Precision, load_network, load_tokenizer
 from meg_xr.features.orthography import PrintedText, given_words
 from meg_xr.features.tokens import Tokens, batches, tokenize
 
 Name = TypeVar("Name", bound=Hashable)
+Direction = Literal["past", "future"]
+Piece = tuple[Any, np.ndarray, np.ndarray]  # a window's name, some rows of the word table, and their vectors
 
 # Enough rows for an efficient product. On a GPU the activations stay below 1 GB.
-_BATCH_TOKENS = {"cpu": 2048, "cuda": 8192}
+_CPU_TOKENS, _CUDA_TOKENS = 2048, 8192
+_READERS: WeakKeyDictionary["Encoder", Any] = WeakKeyDictionary()
+_FIRST_USE = threading.Lock()
 
 
 class Window(NamedTuple):
@@ -28,24 +37,42 @@ class Window(NamedTuple):
 
     The model sees the ``context`` words that end ("past") or start ("future") at the word. The vector is
     ``hidden_states[layer]``, averaged over the tokens of the word ``lag`` places further into that window.
+
+    Parameters
+    ----------
+    layer, context, direction, lag
+        As in `contextual`.
     """
 
     layer: int = 7
     context: int = 5
-    direction: str = "past"
+    direction: Direction = "past"
     lag: int = 0
+
+
+_USUAL = Window()
 
 
 def check_windows(model: Model, windows: Iterable[Window], words: pd.DataFrame | None = None) -> None:
     """Refuse windows that this model cannot give, without loading its weights.
 
-    With ``words``, also refuse windows whose words make more tokens than the model takes.
+    Parameters
+    ----------
+    model
+        A Hugging Face name, or a folder.
+    windows
+        The windows to check.
+    words
+        With a word table, also refuse windows whose words make more tokens than the model takes.
     """
     folder, windows = fetch_model(model), list(windows)
     shape = read_shape(folder)
     _check_windows(model, shape, windows)
-    if words is None:
-        return
+    if words is not None:
+        _check_lengths(folder, shape, windows, words)
+
+
+def _check_lengths(folder: Path, shape: Shape, windows: list[Window], words: pd.DataFrame) -> None:
     # A token holds at least a byte, so most windows need no tokenizer to show that they fit.
     sizes = 2 + np.array([len(word.encode()) for word in given_words(words)])
     if "separator" in words:
@@ -55,50 +82,39 @@ def check_windows(model: Model, windows: Iterable[Window], words: pd.DataFrame |
         _distinct_tokens(folder, PrintedText(words), _passages(words, windows)[0], shape)
 
 
-@overload
-def contextual(words: pd.DataFrame, model: Model, *, layer: int = ..., **options: Any) -> xr.DataArray: ...
-@overload
-def contextual(
-    words: pd.DataFrame, model: Model, *, layer: Sequence[int], **options: Any
-) -> dict[int, xr.DataArray]: ...
-def contextual(
-    words: pd.DataFrame,
-    model: Model,
-    *,
-    layer: int | Sequence[int] = 7,
-    context: int = 5,
-    direction: str = "past",
-    lag: int = 0,
-    **options: Any,
-) -> xr.DataArray | dict[int, xr.DataArray]:
-    """Each word's vector from a transformer that sees only its `Window`.
-
-    A list of layers gives a dict of features by layer, from one pass. ``untrained``, ``seed``, ``device``,
-    ``precision`` and ``revision`` are as in `contextual_many`.
-    """
-    layers: Any = layer if np.ndim(layer) else [layer]
-    windows = {number: Window(number, context, direction, lag) for number in layers}
-    spaces = contextual_many(words, model, windows, **options)
-    return spaces if np.ndim(layer) else spaces[layer]
-
-
 def contextual_many(
     words: pd.DataFrame,
     model: Model,
     windows: Mapping[Name, Window],
     *,
     untrained: bool = False,
-    seed: int = 0,
+    seed: NonNegativeInt = 0,
     device: str = "cpu",
-    precision: str = "float32",
+    precision: Precision = "float32",
     revision: str | None = None,
 ) -> dict[Name, xr.DataArray]:
     """Features for each named window. Every distinct stretch of text passes through the model once.
 
-    ``model`` is a Hugging Face name or a folder; ``revision`` insists on what `model_revision` returned.
-    ``untrained`` keeps the architecture and tokenizer, and draws the weights from ``seed``.
+    Parameters
+    ----------
+    words
+        The word table.
+    model
+        A Hugging Face name, or a folder.
+    windows
+        A `Window` for each name.
+    untrained
+        Keep the architecture and tokenizer but draw the weights at random, as a control.
+    seed
+        For the random weights.
+    device
+        ``"cpu"`` or ``"cuda"``.
+    precision
+        ``bfloat16`` is faster on some hardware, and less exact.
+    revision
+        Insist on this revision of the model, as `model_revision` gives it.
     """
-    printed = PrintedText(words)
+    given_words(words)
     if not isinstance(windows, Mapping) or not windows:
         raise InputError(
             "No vectors were asked for. Give at least one layer, or a mapping of names to Windows."
@@ -107,20 +123,64 @@ def contextual_many(
     folder = fetch_model(model, revision=revision)
     shape = read_shape(folder)
     _check_windows(model, shape, windows.values())
-    passages, passage, place = _passages(words, windows.values())
-    sequences, sequence = _distinct_tokens(folder, printed, passages, shape)
-    network = load_network(
-        folder, device=device, precision=precision, untrained_seed=seed if untrained else None
-    )
+    revision = describe_model(model, revision, precision)["revision"]
+    if outlining(revision=revision, memory=model_bytes(folder)):
+        _check_lengths(folder, shape, list(windows.values()), words)
+        return dict.fromkeys(windows, stand_in(words, shape.width))
     layers = [int(window.layer) for window in windows.values()]
-    vectors = _read_vectors(network, sequences, sequence[passage], place, layers)
+    encoder = Encoder(model, untrained, seed, precision, device, revision, layers)
+    return encoder.join(words, windows, encoder.read(encoder.batches(words, windows)))
 
-    about: dict[str, Any] = {"kind": "untrained", "seed": int(seed)} if untrained else {"kind": "contextual"}
-    about |= describe_model(model, revision, precision) | {"lower_cased": printed.lower_cased}
-    return {
-        name: as_features(words, values, **about, **window._asdict())
-        for (name, window), values in zip(windows.items(), vectors, strict=True)
-    }
+
+@overload
+def contextual(
+    words: pd.DataFrame, model: Model = ..., *, layer: int = ..., **options: Any
+) -> xr.DataArray: ...
+@overload
+def contextual(
+    words: pd.DataFrame, model: Model = ..., *, layer: Sequence[int], **options: Any
+) -> dict[int, xr.DataArray]: ...
+@kind(
+    grid=["direction", "context", "lag", "layer"],
+    libraries=LIBRARIES,
+    text_only=True,
+    forwards=contextual_many,
+)
+def contextual(
+    words: pd.DataFrame,
+    model: Model = "google-bert/bert-base-uncased",
+    *,
+    layer: NonNegativeInt | Sequence[NonNegativeInt] = _USUAL.layer,
+    context: PositiveInt = _USUAL.context,
+    direction: Direction = _USUAL.direction,
+    lag: NonNegativeInt = _USUAL.lag,
+    **options: Any,
+) -> xr.DataArray | dict[int, xr.DataArray]:
+    """A transformer's vector for each word, given a window of words.
+
+    A list of layers gives a dict of features by layer, from one pass.
+
+    Parameters
+    ----------
+    words
+        The word table.
+    model
+        A Hugging Face name, or a folder.
+    layer
+        Index into ``hidden_states``; 0 is the embeddings.
+    context
+        Words in the window, this one included.
+    direction
+        Whether the window ends or starts at this word.
+    lag
+        Take the vector of the word this many places into the window.
+    **options
+        ``untrained``, ``seed``, ``device``, ``precision`` and ``revision``, as in `contextual_many`.
+    """
+    layers: Any = layer if np.ndim(layer) else [layer]
+    windows = {number: Window(number, context, direction, lag) for number in layers}
+    spaces = contextual_many(words, model, windows, **options)
+    return spaces if np.ndim(layer) else spaces[layer]
 
 
 def _check_windows(model: Model, shape: Shape, windows: Iterable[Window]) -> None:
@@ -129,7 +189,7 @@ def _check_windows(model: Model, shape: Shape, windows: Iterable[Window]) -> Non
             raise InputError(f"Expected a features.Window(layer, context, direction, lag), not {window!r}.")
         check_count("layer", window.layer, 0, shape.layers, f" for '{model}'")
         check_count("context", window.context, 1, shape.positions - 2, f" for '{model}'")
-        check_choice("direction", window.direction, ("past", "future"))
+        check_choice("direction", window.direction, get_args(Direction))
         check_count("lag", window.lag, 0, window.context - 1, f" within a context of {window.context}")
         if shape.causal and window.direction == "future" and window.lag < window.context - 1:
             message = f"'{model}' reads left to right, so it ignores the later words of a future window."
@@ -180,35 +240,87 @@ def _distinct_tokens(
     return sequences, np.array(sequence)
 
 
-def _read_vectors(
-    network: Any,
-    sequences: list[Tokens],
-    sequence: np.ndarray,
-    place: np.ndarray,
-    layers: list[int],
-) -> list[np.ndarray]:
-    """Per space, (word, width). ``sequence`` and ``place`` are (space, word): where each vector is read."""
-    from meg_xr.features.forward import Reader
+class Batch(NamedTuple):
+    ids: np.ndarray  # (sequence, token)
+    wanted: np.ndarray  # the tokens to read, as indices into ``ids`` flattened
+    means: list[tuple[Any, int, np.ndarray, Any]]  # by window: name, layer, word rows, (row, wanted) weights
 
-    read = Reader(network, layers)
-    vectors: list[np.ndarray] = []
-    spans = np.concatenate([tokens.spans for tokens in sequences])
-    spans = spans[np.cumsum([0, *(len(tokens.spans) for tokens in sequences)])[sequence] + place]
-    ranked = np.argsort(sequence, axis=None)
-    served = np.split(ranked, np.cumsum(np.bincount(sequence.ravel()))[:-1])
-    for batch in batches((len(tokens.ids) for tokens in sequences), _BATCH_TOKENS[network.device.type]):
-        ids = np.stack([sequences[number].ids for number in batch])
-        spaces, rows = divmod(np.concatenate([served[number] for number in batch]), sequence.shape[1])
-        member = np.searchsorted(batch, sequence[spaces, rows])
-        first, after = spans[spaces, rows].T[..., None]
-        request, token = np.nonzero((first <= np.arange(ids.shape[1])) & (np.arange(ids.shape[1]) < after))
-        wanted, column = np.unique(member[request] * ids.shape[1] + token, return_inverse=True)
-        shares = (1 / np.bincount(request)[request]).astype(np.float32)
-        mean = sparse.csr_array((shares, (request, column)))
-        states = read(ids, wanted)
-        # The last layer of some models is narrower than the rest.
-        vectors = vectors or [np.empty((place.shape[1], states[n].shape[1]), np.float32) for n in layers]
-        for space, layer in enumerate(layers):
-            mine = np.flatnonzero(spaces == space)
-            vectors[space][rows[mine]] = mean[mine] @ states[layer]
-    return vectors
+
+@dataclass(eq=False)
+class Encoder:
+    """A pass in three steps, of which the slow one, `read`, can be shared out by batch.
+
+    It loads its weights on first use in a process, keeps them while it lives there, and is pickled without them.
+    """
+
+    model: Model
+    untrained: bool
+    seed: int
+    precision: str
+    device: str
+    revision: str
+    layers: Sequence[int]
+
+    def batches(self, words: pd.DataFrame, windows: Mapping[Any, Window]) -> list[Batch]:
+        """Every distinct token sequence once, and where the words' vectors lie in it."""
+        folder = fetch_model(self.model, revision=self.revision)
+        passages, passage, place = _passages(words, windows.values())
+        sequences, numbers = _distinct_tokens(folder, PrintedText(words), passages, read_shape(folder))
+        sequence = numbers[passage]  # (window, word), like ``place``
+        spans = np.concatenate([tokens.spans for tokens in sequences])
+        spans = spans[np.cumsum([0, *(len(tokens.spans) for tokens in sequences)])[sequence] + place]
+        served = np.split(np.argsort(sequence, axis=None), np.cumsum(np.bincount(sequence.ravel()))[:-1])
+        found, size = [], _CUDA_TOKENS if str(self.device).startswith("cuda") else _CPU_TOKENS
+        for batch in batches((len(tokens.ids) for tokens in sequences), size):
+            ids = np.stack([sequences[number].ids for number in batch])
+            spaces, rows = divmod(np.concatenate([served[number] for number in batch]), len(words))
+            member = np.searchsorted(batch, sequence[spaces, rows])
+            (first, after), tokens = spans[spaces, rows].T[..., None], np.arange(ids.shape[1])
+            request, token = np.nonzero((first <= tokens) & (tokens < after))
+            wanted, column = np.unique(member[request] * ids.shape[1] + token, return_inverse=True)
+            mean = sparse.csr_array(
+                ((1 / np.bincount(request)[request]).astype(np.float32), (request, column))
+            )
+            owned = {name: np.flatnonzero(spaces == space) for space, name in enumerate(windows)}
+            means = [(name, int(windows[name].layer), rows[own], mean[own]) for name, own in owned.items()]
+            found.append(Batch(ids, wanted, means))
+        return found
+
+    def read(self, batches: Iterable[Batch]) -> Iterator[Piece]:
+        for ids, wanted, means in batches:
+            states = self._reader()(ids, wanted)
+            yield from ((name, rows, mean @ states[layer]) for name, layer, rows, mean in means)
+
+    def join(
+        self, words: pd.DataFrame, windows: Mapping[Name, Window], pieces: Iterable[Piece]
+    ) -> dict[Name, xr.DataArray]:
+        """The features of these windows, from what was read of all the batches."""
+        vectors: dict[Name, np.ndarray] = {}
+        for name, rows, values in (piece for piece in pieces if piece[0] in windows):
+            # The last layer of some models is narrower than the rest.
+            if name not in vectors:
+                vectors[name] = np.empty((len(words), values.shape[1]), np.float32)
+            vectors[name][rows] = values
+        about: dict[str, Any] = (
+            {"kind": "untrained", "seed": int(self.seed)} if self.untrained else {"kind": "contextual"}
+        )
+        about |= describe_model(self.model, self.revision, self.precision)
+        about["lower_cased"] = PrintedText(words).lower_cased
+        return {
+            name: as_features(words, vectors[name], **about, **windows[name]._asdict()) for name in windows
+        }
+
+    def _reader(self) -> Any:
+        with _FIRST_USE:
+            from meg_xr.features.forward import Reader
+
+            if self not in _READERS:
+                folder, seed = (
+                    fetch_model(self.model, revision=self.revision),
+                    self.seed if self.untrained else None,
+                )
+                network = load_network(
+                    folder, device=self.device, precision=self.precision, untrained_seed=seed
+                )
+                _READERS[self] = Reader(network, self.layers)
+            return _READERS[self]

@@ -14,7 +14,6 @@ from meg_xr.inference.slopes import NoSlopes
 from meg_xr.schema import VARIABLES, text
 from meg_xr.study.options import Study
 from meg_xr.study.publishing import group_name
-from meg_xr.study.spaces import Joint
 
 SLOPE_COLUMNS = 20
 _ACROSS_SUBJECTS = {"correction", "n_permutations", "seed", "confidence"}
@@ -94,7 +93,7 @@ def analyse(
     if study.encoding.slopes:
         with stage("slopes"):
             parts += _slopes(study, epochs, spaces)
-    if joints := [name for name, space in fitted.items() if isinstance(space, Joint) and space.partition]:
+    if joints := [name for name, space in fitted.items() if space.partition]:
         with stage("partition"):
             partitions = [mx.partition_variance(epochs, spaces[name], name=name, **common) for name in joints]
             parts.append(xr.concat(partitions, "space"))

@@ -22,11 +22,10 @@ from meg_xr.kernels.signflip import cross_fold_pairs, cut_blocks
 from meg_xr.scheduling.executors import require_memory
 from meg_xr.store import Folder
 from meg_xr.study.analysis import SLOPE_COLUMNS
-from meg_xr.study.building import feature_memory
 from meg_xr.study.compute import worker_size
+from meg_xr.study.feature_units import outline_features
 from meg_xr.study.options import Study
 from meg_xr.study.sources import Extent, Source
-from meg_xr.study.spaces import Joint, Neighbours, Residual, Stack
 
 
 @dataclass
@@ -42,33 +41,21 @@ class Outlook:
     memory: dict[str, float]  # the least that each kind of work needs
     disk: float
     free_disk: float | None
+    outlines: dict[str, xr.DataArray]
 
 
-def _bands(study: Study, name: str) -> int:
-    space = study.spaces[name]
-    if isinstance(space, Joint):
-        return sum(_bands(study, part) for part in set(space.of))
-    if isinstance(space, Residual):
-        return _bands(study, space.of)
-    return len(space.offsets) if isinstance(space, Neighbours) else 1
+def _lagged_width(outline: xr.DataArray) -> int:
+    members = Counter(name.rpartition(":")[0] for name in outline["feature"].values)
+    return sum(map(usual_width, members.values()))
 
 
-def _lagged_width(study: Study, name: str, widths: dict[str, int]) -> int:
-    space = study.spaces[name]
-    if isinstance(space, Stack):
-        return sum(_lagged_width(study, part, widths) for part in space.of)
-    if isinstance(space, Neighbours):
-        return len(space.offsets) * _lagged_width(study, space.of, widths)
-    return usual_width(widths[name])
-
-
-def _lagged_memory(study: Study, name: str, widths: dict[str, int], shape: Shape, itemsize: int) -> float:
+def _lagged_memory(study: Study, name: str, outlines: dict, shape: Shape, itemsize: int) -> float:
     """For epochs that overlap, with a window like the default one."""
     if study.test.deconvolve is False or shape.times < 2:
         return 0
     space, lags = study.spaces[name], min(round(1.75 * shape.times), MAX_UNKNOWNS // 40)
-    own = min(space.components or _lagged_width(study, name, widths), MAX_UNKNOWNS // lags)
-    others = 4 + (_lagged_width(study, space.beyond, widths) if space.beyond else 0)
+    own = min(space.components or _lagged_width(outlines[name]), MAX_UNKNOWNS // lags)
+    others = 4 + (_lagged_width(outlines[space.beyond]) if space.beyond else 0)
     return shape.lagged(own, min(others, MAX_UNKNOWNS // lags - own), lags, itemsize)
 
 
@@ -94,13 +81,8 @@ def check_study(study: Study, source: Source) -> Outlook:
     )
     if study.test.compare and len(extent.subjects) < 2:
         raise InputError("test.compare needs at least two subjects.")
-    widths: dict[str, int] = {}
-    for name, space in study.spaces.items():
-        try:
-            space.sources(words, study.out if Folder(study.out).names() else None)
-            widths[name] = space.width(space.columns(words), widths)
-        except InputError as error:
-            raise InputError(f"Feature space {name!r}: {error}") from error
+    outlines = outline_features(study, words)
+    widths = {name: outline.sizes["feature"] for name, outline in outlines.items()}
 
     n_subjects, n_rows, n_folds = len(extent.subjects), len(scored) * extent.n_sessions, len(folds.labels)
     n_targets, n_blocks = (
@@ -111,11 +93,11 @@ def check_study(study: Study, source: Source) -> Outlook:
     units = Counter(epochs=len(extent.recordings), features=len(widths))
     memory = {f"Cutting epochs from {one.file}": float(one.memory) for one in extent.recordings}
     memory |= {
-        f"Computing {name!r}": feature_memory(study.spaces[name], len(words), widths[name]) for name in widths
+        f"Computing {name!r}": one.attrs.get("memory", 0) + 24 * one.size for name, one in outlines.items()
     }
     disk = sum(one.disk for one in extent.recordings) + 4 * len(words) * sum(widths.values())
     for name, space in study.fitted.items():
-        n_bands = _bands(study, name)
+        n_bands = len(set(outlines[name]["band"].values)) if "band" in outlines[name].coords else 1
         for used in filter(None, (name, space.beyond)):
             check_width(used, widths[used])
         check_bands(name, n_bands, reduced=bool(space.components), parted=getattr(space, "partition", False))
@@ -134,7 +116,7 @@ def check_study(study: Study, source: Source) -> Outlook:
             units.update(null=n_subjects * n_ranges, group=n_ranges * (n_subjects > 1))
             memory[f"Testing {name!r}"] = max(
                 shape.null(extent.n_sensors, n_pairs, n_subjects),
-                _lagged_memory(study, name, widths, shape, 4),
+                _lagged_memory(study, name, outlines, shape, 4),
             )
             values += 5 * n_ranges + 12
         elif study.test.method == "shuffle":
@@ -142,7 +124,7 @@ def check_study(study: Study, source: Source) -> Outlook:
             values += 5
         if study.encoding.slopes and widths[name] <= SLOPE_COLUMNS:
             units["slopes"] += n_subjects * n_blocks
-            memory[f"Finding the slopes of {name!r}"] = _lagged_memory(study, name, widths, shape, 8)
+            memory[f"Finding the slopes of {name!r}"] = _lagged_memory(study, name, outlines, shape, 8)
             values += 3 * widths[name]
         for kind in space.save or []:
             units[kind] += n_subjects * n_blocks
@@ -152,5 +134,14 @@ def check_study(study: Study, source: Source) -> Outlook:
         largest = max(memory, key=memory.__getitem__)
         require_memory(memory[largest], size[2], 1, largest)
     return Outlook(
-        words, len(scored), extent, folds.description, widths, +units, memory, disk, _free_disk(study.out)
+        words,
+        len(scored),
+        extent,
+        folds.description,
+        widths,
+        +units,
+        memory,
+        disk,
+        _free_disk(study.out),
+        outlines,
     )

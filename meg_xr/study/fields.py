@@ -1,6 +1,7 @@
 """Kinds of value that study files hold: paths, names and lists."""
 
 import re
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -13,6 +14,11 @@ Item = TypeVar("Item")
 
 class Options(BaseModel):
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
+
+
+def suggestion(wrong: str, known: list[str]) -> str:
+    close = get_close_matches(wrong.lower(), known, n=1)
+    return f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(known)}."
 
 
 def _resolve(value: Any, info: ValidationInfo) -> Any:
@@ -43,12 +49,14 @@ def _bytes(value: Any) -> Any:
     return parse_bytes(value)
 
 
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list) else [value]
+def listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
 
 
 FilePath = Annotated[Path, BeforeValidator(_resolve)]
 NameOrPath = Annotated[str, AfterValidator(_resolve_if_there)]
+SearchPath = Annotated[str, AfterValidator(lambda value, info: str(_resolve(value, info)))]
 PathOrUrl = Annotated[str, Field(min_length=1), AfterValidator(_resolve_unless_url)]
 Bytes = Annotated[int, BeforeValidator(_bytes), Field(gt=0)]
-OneOrMore = Annotated[list[Item], BeforeValidator(_listed), Field(min_length=1)]
+Listed = Annotated[list[Item], BeforeValidator(listed)]
+OneOrMore = Annotated[list[Item], BeforeValidator(listed), Field(min_length=1)]

@@ -4,26 +4,18 @@ import itertools
 import math
 import re
 from collections.abc import Iterator, Mapping
-from difflib import get_close_matches
 from graphlib import CycleError, TopologicalSorter
 
-from meg_xr.study.spaces import Contextual, Residual, Space
+from meg_xr.features.kinds import KINDS
+from meg_xr.study.fields import suggestion
+from meg_xr.study.spaces import Space
 
 MAX_SPACES = 2000
-_AXES: dict[type, tuple[str, ...]] = {
-    Contextual: ("direction", "context", "lag", "layer"),
-    Residual: ("removed",),
-}
-
-
-def suggestion(wrong: str, known: list[str]) -> str:
-    close = get_close_matches(wrong.lower(), known, n=1)
-    return f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(known)}."
 
 
 def _points(name: str, space: Space) -> Iterator[tuple[str, Space]]:
     """``{context}`` and the like in the name take each point's values; other varying axes are appended."""
-    axes = {axis: getattr(space, axis) for axis in _AXES.get(type(space), ())}
+    axes = {axis: space.options[axis] for axis in KINDS[space.kind].grid}
     if math.prod(map(len, axes.values())) > MAX_SPACES:
         raise ValueError(f"{name!r} is a grid of more than {MAX_SPACES} models")
     for placeholder in re.findall(r"\{(\w*)\}", name):
@@ -32,19 +24,16 @@ def _points(name: str, space: Space) -> Iterator[tuple[str, Space]]:
                 f"{name!r} has the placeholder {{{placeholder}}}, which is not an axis of its grid"
             )
     for values in itertools.product(*axes.values()):
-        label = name
-        for axis, value in zip(axes, values, strict=True):
+        label, point = name, dict(zip(axes, values, strict=True))
+        for axis, value in point.items():
             if f"{{{axis}}}" in label:
                 label = label.replace(f"{{{axis}}}", str(value))
             elif len(axes[axis]) > 1:
                 label += f"_{value}" if isinstance(value, str) else f"_{axis}{value}"
-        point = space.model_copy(update={axis: [value] for axis, value in zip(axes, values, strict=True)})
         # A grid over contexts and lags has corners where the lag lies outside the window.
-        if isinstance(point, Contextual) and min(axes["lag"]) < point.context[0] <= point.lag[0] < max(
-            axes["context"]
-        ):
-            continue
-        yield label, point
+        has_both = {"context", "lag"} <= set(axes)
+        if not (has_both and min(axes["lag"]) < point["context"] <= point["lag"] < max(axes["context"])):
+            yield label, space.model_copy(update=point)
 
 
 def expand(helpers: Mapping[str, Space], models: Mapping[str, Space]) -> tuple[dict[str, Space], list[str]]:

@@ -1,27 +1,31 @@
 """Read a study file, and say in which line anything is wrong."""
 
+import copy
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import yaml
 from pydantic import ValidationError
 
 from meg_xr.errors import InputError
 from meg_xr.study import options, spaces
-from meg_xr.study.grids import suggestion
+from meg_xr.study.fields import suggestion
 
 MAX_BYTES = 2_000_000
 _MAX_VALUES = 200_000  # aliases can make a small file describe a huge one
 _MAX_DEPTH = 20
 _SECTIONS = {key.rpartition(".")[2]: model for key, model in options.SECTIONS.items()}
-_KINDS = {
-    kind: space
-    for space in get_args(spaces.KINDS)
-    for kind in get_args(space.model_fields["kind"].annotation)
-}
 Where = tuple[str | int, ...]
+
+
+class _Loader(yaml.SafeLoader):
+    """Knows that 1e-3 is a number, as YAML 1.2 does."""
+
+
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), None)
 
 
 class _Reader:
@@ -58,9 +62,26 @@ class _Reader:
                 merged |= converted
             else:
                 mapping[key.value] = converted
-        return merged | mapping
+        mapping = merged | mapping
+        is_users = where[:1] in [("models",), ("features",)] and mapping.get("kind") == "python"
+        return mapping | self._typed(node) if is_users else mapping
 
-    def explain(self, problem: Any) -> str:
+    def _typed(self, node: Any) -> dict[str, Any]:
+        """The keywords for a user's function, which has no schema to convert by."""
+        loader, node = _Loader(""), copy.deepcopy(node)
+        try:
+            loader.flatten_mapping(node)
+            own = [
+                (key.value, value) for key, value in node.value if key.value not in spaces.Space.model_fields
+            ]
+            return {key: loader.construct_object(value, deep=True) for key, value in own}
+        except (yaml.YAMLError, ValueError) as error:
+            cause = getattr(error, "problem", error)
+            raise InputError(
+                f"{self.path}, line {node.start_mark.line + 1}: not valid YAML ({cause})."
+            ) from error
+
+    def explain(self, problem: Any, given: dict[str, Any]) -> str:
         """One of pydantic's errors. Its path also names union members, which are not in the file."""
         where: Where = ()
         for step in problem["loc"]:
@@ -68,17 +89,13 @@ class _Reader:
         kind, last = problem["type"], str(problem["loc"][-1]) if problem["loc"] else ""
         if kind == "extra_forbidden":
             parent = next((step for step in reversed(problem["loc"][:-1]) if isinstance(step, str)), "")
-            model = _KINDS.get(parent) or _SECTIONS.get(parent, options.Study)
-            known = [field.alias or name for name, field in model.model_fields.items()]
+            models = [_SECTIONS.get(parent, options.Study)]
+            if len(problem["loc"]) > 2 and (section := problem["loc"][0]) in ("models", "features"):
+                models = [spaces.Space, spaces.options_of(given[section][parent]["kind"])]
+            known = [field.alias or name for model in models for name, field in model.model_fields.items()]
             cause = f"unknown key. {suggestion(last, known)}"
         elif kind == "missing":
             cause = f"{last!r} is missing." if not last.isdigit() else "too few items."
-        elif kind == "union_tag_invalid":
-            cause = (
-                f"unknown kind {problem['ctx']['tag']!r}. {suggestion(problem['ctx']['tag'], list(_KINDS))}"
-            )
-        elif kind == "union_tag_not_found":
-            cause = "'kind' is missing."
         elif kind == "value_error":
             cause = str(problem["ctx"]["error"])
         else:
@@ -96,7 +113,7 @@ def load_study(path: str | os.PathLike[str], overrides: Mapping[str, Any] | None
             content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
             raise InputError(f"{path} is larger than {MAX_BYTES / 1e6:g} MB, so it is not a study file.")
-        root = yaml.compose(content, yaml.SafeLoader)
+        root = yaml.compose(content, _Loader)
     except OSError as error:
         raise InputError(
             f"Cannot read the study file {path}: {error.strerror}. `meg-xr init` writes one."
@@ -140,4 +157,4 @@ def load_study(path: str | os.PathLike[str], overrides: Mapping[str, Any] | None
     except ValidationError as error:
         # A misspelt key also makes the right one missing; the misspelling is the cause.
         first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
-        raise InputError(reader.explain(first)) from error
+        raise InputError(reader.explain(first, given)) from error

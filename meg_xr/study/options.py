@@ -7,9 +7,9 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, Posi
 
 from meg_xr.inference.draws import MAX_DRAWS
 from meg_xr.store import digest
-from meg_xr.study.fields import Bytes, FilePath, OneOrMore, Options, PathOrUrl
-from meg_xr.study.grids import expand, suggestion
-from meg_xr.study.spaces import AnySpace, Space
+from meg_xr.study.fields import Bytes, FilePath, OneOrMore, Options, PathOrUrl, suggestion
+from meg_xr.study.grids import expand
+from meg_xr.study.spaces import Space
 
 
 def _off(value: Any) -> Any:
@@ -192,9 +192,9 @@ class Study(Options):
     """The output folder or URL. It must be new, empty, or one that meg_xr made."""
     data: Data
     preprocessing: Preprocessing = Preprocessing()
-    features: dict[str, AnySpace] = {}
+    features: dict[str, Space] = {}
     """Feature spaces that models are made from or tested beyond, but that are not fitted."""
-    models: Annotated[dict[str, AnySpace], Field(min_length=1)]
+    models: Annotated[dict[str, Space], Field(min_length=1)]
     """Feature spaces to fit and test, by name."""
     encoding: Encoding = Encoding()
     test: Test = Test()

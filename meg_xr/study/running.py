@@ -9,12 +9,12 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from meg_xr.errors import AnalysisWarning, InputError, WorkError
-from meg_xr.scheduling import active_client, observe
+from meg_xr.scheduling import active_client, observe, run
 from meg_xr.store import Folder, locked
 from meg_xr.study.analysis import analyse
-from meg_xr.study.building import build_features
 from meg_xr.study.checking import Outlook, check_study
 from meg_xr.study.compute import connect
+from meg_xr.study.feature_units import feature_units, read_features
 from meg_xr.study.loading import load_study
 from meg_xr.study.options import Study
 from meg_xr.study.publishing import reserve_outputs, write_report, write_results
@@ -114,7 +114,8 @@ def _carry_out(
         record.data["labels"] = labels | {"model": list(study.fitted), "draws": study.test.n_permutations}
         record.data["subjects_failed"] = {subject: str(error) for subject, error in bad.items()}
         with record.stage("features"):
-            spaces = build_features(study, words, outlook.widths)
+            units = feature_units(study, words, outlook.outlines)
+            spaces = read_features(units, run(list(units.values()), study.out), words)
         results, groups = analyse(study, epochs, sessions, spaces, record.stage)
     if bad:
         raise bad.failure(

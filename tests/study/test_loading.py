@@ -30,12 +30,16 @@ def load(tmp_path, content):
     return load_study(path)
 
 
+def window(space):
+    return space.layer, space.context, space.direction, space.lag
+
+
 def test_values_take_their_options_types_and_grids_expand(tmp_path):
     study = load(tmp_path, CLEAN)
     assert study.data.subjects == ["01", "010", "no"]
     assert study.data.transcripts == tmp_path / "my data" / "stimuli" / "text"
     assert (study.encoding.alphas, study.encoding.folds, study.test.method) == ([1000, 10], 5, "shuffle")
-    assert {name: space.window() for name, space in study.fitted.items()} == {
+    assert {name: window(space) for name, space in study.fitted.items()} == {
         "bert1_lag0": (7, 1, "past", 0),
         "bert5_lag0": (7, 5, "past", 0),
         "bert5_lag2": (7, 5, "past", 2),
@@ -62,6 +66,15 @@ def test_file_as_people_save_it_gives_the_same_study(tmp_path, content):
         ("models:", "MODELS:", "line 8 .* Did you mean 'models'"),
         ("layer:", "layers:", "line 9 .* Did you mean 'layer'"),
         ("contextual", "contextal", "line 9 .* Did you mean 'contextual'"),
+        ("layer:", "beyound:", "line 9 .* Did you mean 'beyond'"),
+        ("kind: contextual, ", "", "line 9 .* 'kind' is missing"),
+        ("layer: 7", "layer: -1", r"line 9 \(models.bert{context}.layer\): .* greater than or equal to 0"),
+        ("layer: 7", "layer: []", "line 9 .* at least 1 item"),
+        ("layer: 7", "direction: left", "line 9 .* 'past' or 'future', not 'left'"),
+        ("layer: 7", "device: cuda", "line 9 .* unknown key"),
+        ("encoding:", "  a: {kind: static}\nencoding:", "line 10 .* 'vectors' is missing"),
+        ("encoding:", "  a: length\nencoding:", "line 10 .* valid dictionary"),
+        ("encoding:", "  a: {kind: python, function: a:b, c: !!python/name:os.sep }\nencoding:", "line 10"),
         ("0.1", "0,1", "line 7 .* valid number.*'0,1'"),
         ("0.1", ".nan", "line 7"),
         ("[1, 5]", "[1; 5]", "line 9 .* valid integer"),
@@ -99,7 +112,7 @@ def test_aliases_cannot_expand_without_limit(tmp_path):
 
 def test_paper_has_its_24_models():
     study = load_study(ROOT / "pipelines" / "paper.yaml")
-    windows = {space.window()[1:] for space in study.fitted.values() if space.kind == "contextual"}
+    windows = {window(space)[1:] for space in study.fitted.values() if space.kind == "contextual"}
     assert windows == (
         {(context, "past", 0) for context in (1, 2, 3, 4, 5, 20)}
         | {(5, "future", 0), (20, "future", 0)}

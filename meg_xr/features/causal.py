@@ -69,7 +69,7 @@ def surprisal(
     about = describe_model(model, revision, precision) | {"context": context}
     if outlining(revision=about["revision"], memory=model_bytes(folder)):
         return stand_in(words, 1, ["surprisal"])
-    network = load_network(folder, device=device, precision=precision, head=True)
+    network = load_network(folder, device, precision, head=True)
     tokenized = list(tokenize(load_tokenizer(folder), printed, texts, causal=True, running=False))
     size = min(read_shape(folder).positions, _PASS_TOKENS)
     token_bits = [np.full(tokens.spans[-1, 1], np.nan) for tokens in tokenized]

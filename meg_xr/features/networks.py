@@ -29,7 +29,7 @@ def load_tokenizer(folder: Path) -> Any:
 
 
 def load_network(
-    folder: Path, *, device: str, precision: str, head: bool = False, untrained_seed: int | None = None
+    folder: Path, device: str, precision: str, *, head: bool = False, untrained_seed: int | None = None
 ) -> Any:
     """The network, with its next-token ``head`` if asked, and with random weights if given a seed."""
     check_choice("precision", precision, get_args(Precision))

@@ -45,7 +45,7 @@ class PrintedText:
 
     def __init__(self, words: pd.DataFrame) -> None:
         given = given_words(words)
-        self.labels, self.transcribed = words.index, _is_transcribed(words)
+        self.transcribed = _is_transcribed(words)
         self.written = list(given)
         self.separators = list(words["separator"].fillna("")) if self.transcribed else [" "] * len(words)
         self.spaced, self.lower_cased = [True] * len(words), 0

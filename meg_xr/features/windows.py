@@ -16,11 +16,12 @@ from scipy import sparse
 
 from meg_xr.errors import AnalysisWarning, InputError
 from meg_xr.features.arrays import as_features, check_choice, check_count, check_seed, stand_in, story_rows
-from meg_xr.features.hub import Model, Shape, describe_model, fetch_model, model_bytes, read_shape
+from meg_xr.features.hub import Model, describe_model, fetch_model, model_bytes, read_shape
 from meg_xr.features.kinds import kind, outlining
 from meg_xr.features.networks import LIBRARIES, Precision, load_network, load_tokenizer
 from meg_xr.features.orthography import PrintedText, given_words
 from meg_xr.features.tokens import Tokens, batches, tokenize
+from meg_xr.schema import check_words
 
 Name = TypeVar("Name", bound=Hashable)
 Direction = Literal["past", "future"]
@@ -65,21 +66,30 @@ def check_windows(model: Model, windows: Iterable[Window], words: pd.DataFrame |
     words
         With a word table, also refuse windows whose words make more tokens than the model takes.
     """
-    folder, windows = fetch_model(model), list(windows)
+    _check_windows(model, fetch_model(model), list(windows), words)
+
+
+def _check_windows(model: Model, folder: Path, windows: list[Window], words: pd.DataFrame | None) -> None:
     shape = read_shape(folder)
-    _check_windows(model, shape, windows)
-    if words is not None:
-        _check_lengths(folder, shape, windows, words)
-
-
-def _check_lengths(folder: Path, shape: Shape, windows: list[Window], words: pd.DataFrame) -> None:
+    for window in windows:
+        if not isinstance(window, Window):
+            raise InputError(f"Expected a features.Window(layer, context, direction, lag), not {window!r}.")
+        check_count("layer", window.layer, 0, shape.layers, f" for '{model}'")
+        check_count("context", window.context, 1, shape.positions - 2, f" for '{model}'")
+        check_choice("direction", window.direction, get_args(Direction))
+        check_count("lag", window.lag, 0, window.context - 1, f" within a context of {window.context}")
+        if shape.causal and window.direction == "future" and window.lag < window.context - 1:
+            message = f"'{model}' reads left to right, so it ignores the later words of a future window."
+            warnings.warn(message, AnalysisWarning, stacklevel=3)
+    if words is None:
+        return
     # A token holds at least a byte, so most windows need no tokenizer to show that they fit.
     sizes = 2 + np.array([len(word.encode()) for word in given_words(words)])
     if "separator" in words:
         sizes += [len(str(after).encode()) for after in words["separator"]]
     reach = np.ones(max((window.context for window in windows), default=1))
     if np.convolve(sizes, reach).max() + 2 > shape.positions:
-        _distinct_tokens(folder, PrintedText(words), _passages(words, windows)[0], shape)
+        _distinct_tokens(folder, words, _passages(words, windows)[0])
 
 
 def contextual_many(
@@ -114,19 +124,17 @@ def contextual_many(
     revision
         Insist on this revision of the model, as `model_revision` gives it.
     """
-    given_words(words)
+    check_words(words)
     if not isinstance(windows, Mapping) or not windows:
         raise InputError(
             "No vectors were asked for. Give at least one layer, or a mapping of names to Windows."
         )
     check_seed(seed)
     folder = fetch_model(model, revision=revision)
-    shape = read_shape(folder)
-    _check_windows(model, shape, windows.values())
+    _check_windows(model, folder, list(windows.values()), words if outlining() else None)
     revision = describe_model(model, revision, precision)["revision"]
     if outlining(revision=revision, memory=model_bytes(folder)):
-        _check_lengths(folder, shape, list(windows.values()), words)
-        return dict.fromkeys(windows, stand_in(words, shape.width))
+        return dict.fromkeys(windows, stand_in(words, read_shape(folder).width))
     layers = [int(window.layer) for window in windows.values()]
     encoder = Encoder(model, untrained, seed, precision, device, revision, layers)
     return encoder.join(words, windows, encoder.read(encoder.batches(words, windows)))
@@ -183,19 +191,6 @@ def contextual(
     return spaces if np.ndim(layer) else spaces[layer]
 
 
-def _check_windows(model: Model, shape: Shape, windows: Iterable[Window]) -> None:
-    for window in windows:
-        if not isinstance(window, Window):
-            raise InputError(f"Expected a features.Window(layer, context, direction, lag), not {window!r}.")
-        check_count("layer", window.layer, 0, shape.layers, f" for '{model}'")
-        check_count("context", window.context, 1, shape.positions - 2, f" for '{model}'")
-        check_choice("direction", window.direction, get_args(Direction))
-        check_count("lag", window.lag, 0, window.context - 1, f" within a context of {window.context}")
-        if shape.causal and window.direction == "future" and window.lag < window.context - 1:
-            message = f"'{model}' reads left to right, so it ignores the later words of a future window."
-            warnings.warn(message, AnalysisWarning, stacklevel=3)
-
-
 def _passages(
     words: pd.DataFrame, windows: Iterable[Window]
 ) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
@@ -221,17 +216,17 @@ def _places(stories: list[np.ndarray], window: Window) -> np.ndarray:
 
 
 def _distinct_tokens(
-    folder: Path, printed: PrintedText, passages: list[np.ndarray], shape: Shape
+    folder: Path, words: pd.DataFrame, passages: list[np.ndarray]
 ) -> tuple[list[Tokens], np.ndarray]:
     """The distinct token sequences, and which of them each passage is."""
     numbers: dict[tuple[bytes, bytes], int] = {}
     sequences: list[Tokens] = []
-    sequence = []
+    sequence, shape, printed = [], read_shape(folder), PrintedText(words)
     tokenized = tokenize(load_tokenizer(folder), printed, passages, causal=shape.causal, running=True)
     for rows, tokens in zip(passages, tokenized, strict=True):
         if len(tokens.ids) > shape.positions:
             raise InputError(
-                f"The {len(rows)} words ending at {printed.labels[rows[-1]]} make {len(tokens.ids)} tokens, "
+                f"The {len(rows)} words ending at {words.index[rows[-1]]} make {len(tokens.ids)} tokens, "
                 f"but the model takes {shape.positions}. Use a shorter context."
             )
         sequence.append(numbers.setdefault((tokens.ids.tobytes(), tokens.spans.tobytes()), len(numbers)))
@@ -263,9 +258,8 @@ class Encoder:
 
     def batches(self, words: pd.DataFrame, windows: Mapping[Any, Window]) -> list[Batch]:
         """Every distinct token sequence once, and where the words' vectors lie in it."""
-        folder = fetch_model(self.model, revision=self.revision)
         passages, passage, place = _passages(words, windows.values())
-        sequences, numbers = _distinct_tokens(folder, PrintedText(words), passages, read_shape(folder))
+        sequences, numbers = _distinct_tokens(self._folder(), words, passages)
         sequence = numbers[passage]  # (window, word), like ``place``
         spans = np.concatenate([tokens.spans for tokens in sequences])
         spans = spans[np.cumsum([0, *(len(tokens.spans) for tokens in sequences)])[sequence] + place]
@@ -278,9 +272,8 @@ class Encoder:
             (first, after), tokens = spans[spaces, rows].T[..., None], np.arange(ids.shape[1])
             request, token = np.nonzero((first <= tokens) & (tokens < after))
             wanted, column = np.unique(member[request] * ids.shape[1] + token, return_inverse=True)
-            mean = sparse.csr_array(
-                ((1 / np.bincount(request)[request]).astype(np.float32), (request, column))
-            )
+            shares = (1 / np.bincount(request)[request]).astype(np.float32)
+            mean = sparse.csr_array((shares, (request, column)))
             owned = {name: np.flatnonzero(spaces == space) for space, name in enumerate(windows)}
             means = [(name, int(windows[name].layer), rows[own], mean[own]) for name, own in owned.items()]
             found.append(Batch(ids, wanted, means))
@@ -301,26 +294,20 @@ class Encoder:
             if name not in vectors:
                 vectors[name] = np.empty((len(words), values.shape[1]), np.float32)
             vectors[name][rows] = values
-        about: dict[str, Any] = (
-            {"kind": "untrained", "seed": int(self.seed)} if self.untrained else {"kind": "contextual"}
-        )
-        about |= describe_model(self.model, self.revision, self.precision)
+        about = describe_model(self.model, self.revision, self.precision)
+        about |= {"kind": "untrained", "seed": int(self.seed)} if self.untrained else {"kind": "contextual"}
         about["lower_cased"] = PrintedText(words).lower_cased
-        return {
-            name: as_features(words, vectors[name], **about, **windows[name]._asdict()) for name in windows
-        }
+        return {key: as_features(words, vectors[key], **about, **windows[key]._asdict()) for key in windows}
+
+    def _folder(self) -> Path:
+        return fetch_model(self.model, revision=self.revision)
 
     def _reader(self) -> Any:
         with _FIRST_USE:
             from meg_xr.features.forward import Reader
 
             if self not in _READERS:
-                folder, seed = (
-                    fetch_model(self.model, revision=self.revision),
-                    self.seed if self.untrained else None,
-                )
-                network = load_network(
-                    folder, device=self.device, precision=self.precision, untrained_seed=seed
-                )
+                seed = self.seed if self.untrained else None
+                network = load_network(self._folder(), self.device, self.precision, untrained_seed=seed)
                 _READERS[self] = Reader(network, self.layers)
             return _READERS[self]

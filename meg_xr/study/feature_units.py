@@ -64,25 +64,19 @@ def feature_units(study: Study, words: pd.DataFrame, outlines: Mapping[str, xr.D
     units: dict[str, Unit] = {}
     passes, out = _passes(study, words, outlines), study.out if Folder(study.out).names() else None
     for name, space in study.spaces.items():
-        kind, outline, table = KINDS[space.kind], outlines[name], _table(space, words)
-        parts = [units[part] for part in space.needs()]
-        inputs = {"kind": space.kind, "version": _VERSION}
-        memory = 6 * 4 * outline.size
+        kind, outline = KINDS[space.kind], outlines[name]
         if kind.by_content:
-            output = _pack(outline, words)
-            inputs |= {"values": output.arrays, "labels": output.attrs}
-            call: tuple[Any, ...] = (_pack, outline, words[[]])
+            call, memory = (_pack, outline, words[[]]), 0.0
+            inputs: dict[str, Any] = {"values": outline.values, "columns": outline["feature"].values}
         else:
-            inputs |= space.options | {library: metadata.version(library) for library in kind.libraries}
-            inputs["files"] = [(file.name, file_digest(file, out)) for file in outline.attrs["files"]]
-            inputs |= {
-                "words": table,
-                "revisions": outline.attrs["revisions"],
-                "parts": [p.key for p in parts],
-            }
-            call = (_build, space, table, parts, study.compute.device, *outline.attrs["revisions"][:1])
-            call, loaded = passes.get(name, (call, outline.attrs["memory"]))
-            memory += loaded
+            table, parts, needs = _table(space, words), [units[part] for part in space.needs()], outline.attrs
+            build = (_build, space, table, parts, study.compute.device, *needs["revisions"][:1])
+            call, memory = passes.get(name, (build, needs["memory"]))
+            inputs = space.options | {library: metadata.version(library) for library in kind.libraries}
+            inputs["files"] = [(file.name, file_digest(file, out)) for file in needs["files"]]
+            inputs |= {"words": table, "revisions": needs["revisions"], "parts": [one.key for one in parts]}
+        inputs |= {"kind": space.kind, "version": _VERSION}
+        memory += 6 * 4 * outline.size
         units[name] = Unit(*call, kind="features", label=name, inputs=inputs, memory=memory)
     return units
 
@@ -105,9 +99,7 @@ def _table(space: Space, words: pd.DataFrame) -> pd.DataFrame:
     return words.loc[:, [name in wanted or str(name).lower() in wanted for name in words]]
 
 
-def _passes(
-    study: Study, words: pd.DataFrame, outlines: Mapping[str, xr.DataArray]
-) -> dict[str, tuple[tuple[Any, ...], float]]:
+def _passes(study: Study, words: pd.DataFrame, outlines: Mapping[str, xr.DataArray]) -> dict[str, Any]:
     """For each contextual space, the call that joins it from a shared pass, and the bytes of that pass's vectors.
 
     There is a pass per model and window length. One task tokenises it, and its batches are dealt out among others.

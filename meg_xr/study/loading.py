@@ -131,13 +131,8 @@ def load_study(path: str | os.PathLike[str], overrides: Mapping[str, Any] | None
             f"{path} must hold keys and values, such as 'out: results'. `meg-xr init` writes one."
         )
     given = reader.convert(root)
-    for name in (
-        "preprocessing",
-        "features",
-        "encoding",
-        "test",
-        "compute",
-    ):  # a heading whose lines are all comments
+    # A heading whose lines are all comments.
+    for name in ("preprocessing", "features", "encoding", "test", "compute"):
         if given.get(name, "") is None:
             del given[name]
     overrides, compute = overrides or {}, given.get("compute")

@@ -13,23 +13,13 @@ from pydantic import PositiveInt, ValidationInfo, create_model, model_validator
 
 from meg_xr.features import kinds
 from meg_xr.features.kinds import KINDS
-from meg_xr.study.fields import (
-    FilePath,
-    Listed,
-    NameOrPath,
-    OneOrMore,
-    Options,
-    SearchPath,
-    listed,
-    suggestion,
-)
+from meg_xr.study import fields
+from meg_xr.study.fields import OneOrMore, Options, listed, suggestion
 
 _FROM_THE_RUN = ("words", "device", "revision")
-_PARTS: dict[Any, Any] = {
-    xr.DataArray: str,
-    Mapping[str, xr.DataArray]: OneOrMore[str],
-}  # other spaces, by name
-_IN_A_FILE = {**_PARTS, kinds.NameOrPath: NameOrPath, kinds.SearchPath: SearchPath}
+# Arrays are other spaces, which a study file gives by name.
+_PARTS: dict[Any, Any] = {xr.DataArray: str, Mapping[str, xr.DataArray]: OneOrMore[str]}
+_IN_A_FILE = {**_PARTS, kinds.NameOrPath: fields.NameOrPath, kinds.SearchPath: fields.SearchPath}
 
 
 def _field(parameter: Parameter, *, is_axis: bool) -> tuple[Any, Any]:
@@ -37,18 +27,14 @@ def _field(parameter: Parameter, *, is_axis: bool) -> tuple[Any, Any]:
     given: Any = Any if parameter.annotation is Parameter.empty else parameter.annotation
     default = ... if parameter.default is Parameter.empty else parameter.default
     members = get_args(given) if get_origin(given) in (Union, UnionType) else (given,)
-    known = [_IN_A_FILE[one] for one in members if one in _IN_A_FILE]
+    given = next((_IN_A_FILE[one] for one in members if one in _IN_A_FILE), given)
     items = [get_args(one)[0] for one in members if get_origin(one) in (Sequence, list)]
     if any((get_origin(one) or one) in (Path, os.PathLike) for one in members):
-        given = FilePath
+        given = fields.FilePath
     elif items or is_axis:
-        many: Any = Listed if default in ((), []) else OneOrMore
-        given, default = (
-            many[(items or known or [given])[0]],
-            default if default in (..., None) else listed(default),
-        )
-    elif known:
-        given = known[0]
+        default = default if default in (..., None) else listed(default)
+        many: Any = fields.Listed if default == [] else OneOrMore
+        given = many[items[0] if items else given]
     return given | None if NoneType in members else given, default
 
 
@@ -57,11 +43,11 @@ def options_of(name: str) -> type[Options]:
     """The keys that a kind takes besides those of every `Space`. A function with ``**options`` takes any."""
     kind = KINDS[name]
     named = {key: one for key, one in kind.parameters.items() if one.kind is not one.VAR_KEYWORD}
-    fields: dict[str, Any] = {
+    typed: dict[str, Any] = {
         key: _field(one, is_axis=key in kind.grid) for key, one in named.items() if key not in _FROM_THE_RUN
     }
     extra = "forbid" if len(named) == len(kind.parameters) else "allow"
-    return create_model(name, __base__=Options, __cls_kwargs__={"extra": extra}, **fields)
+    return create_model(name, __base__=Options, __cls_kwargs__={"extra": extra}, **typed)
 
 
 class Space(Options, extra="allow"):

@@ -25,6 +25,8 @@ _NEVER_AFRESH = {"meg_xr", "__main__", *sys.stdlib_module_names}
 def from_function(words: pd.DataFrame, /, function: SearchPath, **options: Any) -> xr.DataArray:
     """What your own function returns, given the word table and any other keys. This runs its code.
 
+    Outside a study, the module is looked for in the working directory.
+
     Parameters
     ----------
     words

@@ -3,6 +3,7 @@
 import inspect
 import pickle
 import re
+import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -109,6 +110,19 @@ def test_public_feature_functions_document_every_parameter(name):
     function = getattr(features, name)
     described = re.findall(r"^([*\w, ]+)\n +\S", inspect.getdoc(function), re.MULTILINE)
     assert re.findall(r"\w+", " ".join(described)) == list(inspect.signature(function).parameters)
+
+
+def test_the_manuals_example_in_a_new_file_is_a_kind_and_a_public_function(tmp_path):
+    shutil.copytree(ROOT / "meg_xr", tmp_path / "meg_xr")
+    example = re.search(
+        r"^@kind.*?(?=^```)", (ROOT / "docs/features.md").read_text(), re.DOTALL | re.MULTILINE
+    )[0]
+    imports = "from .arrays import one_hot, pd, xr\nfrom .kinds import kind\nfrom .lexical import *\n"
+    (tmp_path / "meg_xr/features/endings.py").write_text(imports + example)
+    code = "import meg_xr.study.reference as r, meg_xr as mx; print(mx.features.endings, r.reference())"
+    page = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
+    assert page.startswith("<function endings")
+    assert "| `letters` | `2` | The ending's length. |" in page
 
 
 def test_loading_a_study_imports_no_model_library():

@@ -1,8 +1,6 @@
-"""Bytes that the work needs, from its shape alone. ``meg-xr check`` and the scheduler use the same sums."""
+"""Bytes that the work needs, from its shape alone."""
 
 from dataclasses import dataclass
-
-from meg_xr.schema import SENSOR_CHUNK
 
 _FEWEST_TARGETS = 32
 _GPU_BYTES = 3e9  # leaves room for CUDA itself on a 4 GB card
@@ -11,10 +9,11 @@ _GPU_BYTES = 3e9  # leaves room for CUDA itself on a 4 GB card
 @dataclass(frozen=True)
 class Shape:
     words: int
-    features: int
-    folds: int
     times: int
-    weightings: int = 1
+    reading: float  # a block of sensors, as its chunks and as one array
+    features: int = 0
+    folds: int = 0
+    weightings: int = 0
 
     @property
     def _columns(self) -> int:
@@ -31,11 +30,6 @@ class Shape:
         groups = min(self.folds, 6)
         matrices = 2 * self.folds + 3 * max(groups * (groups - 1) / 2, 3)
         return 4 * self.words * self._columns + 8 * self.weightings * matrices * self._columns**2
-
-    @property
-    def reading(self) -> float:
-        """One stored chunk of sensors, as bytes and as an array."""
-        return 2 * 4 * self.words * SENSOR_CHUNK * self.times
 
     @property
     def per_target(self) -> float:
@@ -55,14 +49,13 @@ class Shape:
         # Half, because a worker also holds values that wait for other tasks.
         return max(_FEWEST_TARGETS, int(room / 2 / self.per_target))
 
-    def lagged(self, columns: int, others: int, lags: int, itemsize: int = 4) -> float:
-        """The smallest memory for deconvolving ``columns`` beside ``others``, and then one chunk of sensors."""
+    def lagged(self, columns: int, others: int, lags: int, itemsize: int) -> tuple[float, float]:
+        """The smallest memory for deconvolving ``columns`` beside ``others``, and how much the solution holds."""
         unknowns, samples = (columns + others) * lags, self.words * lags / 3
         rows = itemsize * columns * min(self.times, lags) * unknowns
         solving = itemsize * (unknowns**2 + 2.5 * samples * (columns + others))
-        return rows + max(solving + 8 * self.words * self.features, 2 * self.reading)
+        return rows + max(solving + 8 * self.words * self.features, 1.5 * self.reading), rows
 
-    def null(self, sensors: int, pairs: int, subjects: int) -> float:
-        """The smallest memory for a sign-flip null, which holds Q for all targets, and the group's sum."""
-        products = 4 * sensors * self.times * pairs * (1 if subjects == 1 else 3)
+    def null(self, products: float) -> float:
+        """The smallest memory for a sign-flip null that holds so many bytes of Q."""
         return max(self.design, products + 4 * self.words * self._columns + self.reading + 150e6)

@@ -1,32 +1,32 @@
 """``encode``: fit every model to every subject, and label the scores."""
 
 import warnings
-from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from meg_xr.encoding.models import Components, Features
+from meg_xr.encoding.models import Components, Features, Model
 from meg_xr.encoding.plans import Fitting, Planner, batches
-from meg_xr.encoding.problem import Problem, make_problem
-from meg_xr.encoding.responses import Block
+from meg_xr.encoding.problem import make_problem
+from meg_xr.encoding.responses import Responses
 from meg_xr.errors import AnalysisWarning
 from meg_xr.kernels import ridge
 from meg_xr.kernels.decompose import Plan
-from meg_xr.scheduling import Unit, run, task_memory
+from meg_xr.scheduling import Table, Unit, Work, in_memory
 from meg_xr.schema import labelled
-from meg_xr.store import Location, Output
+from meg_xr.store import Location, Output, Result
 
 _TOTALS = ("r2", "r", "evoked", "evoked_predicted")
 _MANY_TARGETS = 0.25
 
 
-def _fit(plan: Plan, block: Block, batch: int, device: str) -> Output:
+def _fit(plan: Plan, responses: Responses, batch: int, device: str) -> Output:
     """One array, to keep the store's files few: a row per total, then per fold ``r2_fold``, then the choices."""
-    table = np.empty((len(_TOTALS) + 2 * len(plan.outer[0]), block.n_targets))
-    for on_device, targets, cross, shift, scale in batches(plan, block, batch, device):
+    table = np.empty((len(_TOTALS) + 2 * len(plan.outer[0]), responses.n_targets))
+    for on_device, targets, cross, shift, scale in batches(plan, responses, batch, device):
         choice = ridge.choose_penalties(on_device, cross)
         sums = ridge.sum_folds(on_device, cross, choice)
         r2, r, r2_fold = ridge.scores(sums)
@@ -35,7 +35,12 @@ def _fit(plan: Plan, block: Block, batch: int, device: str) -> Output:
         ]
         table[:, targets] = np.vstack([r2, r, *(shift + scale * mean for mean in means), r2_fold, choice])
         table[:, targets][:, np.isnan(scale)] = np.nan
-    return Output({"scores": table.astype(np.float32)})
+    places = unpack(table)["choice"] % len(plan.alphas)
+    counts = {
+        "fitted": int(np.isfinite(places).sum()),
+        "smallest": int((places == len(plan.alphas) - 1).sum()),
+    }
+    return Output({"scores": table.astype(np.float32)}, counts)
 
 
 def unpack(table: np.ndarray) -> dict[str, np.ndarray]:
@@ -44,26 +49,69 @@ def unpack(table: np.ndarray) -> dict[str, np.ndarray]:
     return dict(zip(_TOTALS, table, strict=False)) | {"r2_fold": r2_fold, "choice": choice}
 
 
-def fit_units(planner: Planner) -> Iterator[tuple[Fitting, Block, Unit]]:
-    memory, device = task_memory(), planner.problem.device
-    for fitting in planner.fittings():
-        plan = planner.plan(fitting, "scores")
-        for block in fitting.subject.blocks:
-            place = {
-                "model": fitting.model.name,
-                "subject": fitting.subject.label,
-                "sensors": [block.sensors.start, block.sensors.stop],
-            }
-            unit = Unit(
-                _fit,
-                *(plan, block, fitting.shape.batch(memory, device), device),
+def fit_units(planner: Planner, fitting: Fitting) -> list[Unit]:
+    """One for each of the subject's blocks."""
+    if fitting not in planner.fits:
+        planner.fits[fitting] = [
+            planner.unit(
+                *(_fit, fitting, "scores", block),
                 kind="fit",
-                label=fitting.label(block),
                 inputs=fitting.inputs | {"epochs": block.content},
-                memory=fitting.shape.least,
-                place=place,
+                size=4 * block.n_targets * (len(_TOTALS) + 2 * len(fitting.folds)),
             )
-            yield fitting, block, unit
+            for block in fitting.subject.blocks
+        ]
+    return planner.fits[fitting]
+
+
+def _scores(
+    fits: list[Result], folds: np.ndarray, n_folds: int, grid: np.ndarray, commonest: np.ndarray
+) -> dict[str, np.ndarray]:
+    """One model and subject. The RMS is over the ``commonest`` type of sensor, since types differ in their units."""
+    table = np.hstack([fit.read("scores") for fit in fits])
+    parts = unpack(table.reshape(len(table), len(commonest), -1))
+    parts["candidate"], alpha = np.divmod(parts.pop("choice"), len(grid))
+    parts["alpha"] = np.append(grid, np.nan)[np.nan_to_num(alpha, nan=-1).astype(int)]
+    for name in ("r2_fold", "alpha", "candidate"):
+        own, parts[name] = parts[name], np.full((n_folds, *alpha.shape[1:]), np.nan, parts[name].dtype)
+        parts[name][folds] = own
+    for name in ("evoked", "evoked_predicted"):
+        squares = np.square(parts[name][commonest], dtype=np.float64)
+        with np.errstate(invalid="ignore"):
+            parts[name.replace("evoked", "rms")] = np.sqrt(
+                np.nansum(squares, 0) / np.isfinite(squares).sum(0)
+            )
+    return parts
+
+
+def plan_scores(planner: Planner, models: list[Model]) -> Work[xr.Dataset]:
+    problem, grid = replace(planner.problem, models=models), planner.alphas
+    types = pd.Series(problem.epochs.coords.get("sensor_type", np.zeros(problem.shape[2])))
+    common = len(problem.folds.labels), grid, (types == types.mode()[0]).to_numpy()
+    fittings = [planner.fittings(model) for model in models]
+    table = Table(
+        _scores, [[(fit_units(planner, one), one.folds, *common) for one in own] for own in fittings]
+    )
+
+    def collect(results: dict[Any, Any]) -> xr.Dataset:
+        for model, cells in zip(models, table.cells, strict=True):
+            counts = pd.DataFrame([results[unit].attrs for units, *_ in cells for unit in units]).sum()
+            if len(grid) > 1 and (share := counts["smallest"] / max(1, counts["fitted"])) > _MANY_TARGETS:
+                message = f"{share:.0%} of the fits of {model.name!r} chose the smallest alpha, {grid[-1]:g}."
+                warnings.warn(f"{message} Add smaller ones.", AnalysisWarning, stacklevel=4)
+        values = table.arrays(results)
+        banded = {
+            own[0].model.name: own[0].band_weights.tolist() for own in fittings if own[0].inputs["bands"]
+        }
+        if not banded:
+            del values["candidate"]
+        values |= {name: values[name][0].copy() for name in ("evoked", "rms")}
+        values["n_words"] = np.array([len(subject.words) for subject in problem.subjects], float)
+        scores = labelled(values, problem.coords() | {"fold": problem.folds.labels})
+        settings = {"folds": problem.folds.description, "n_folds": common[0], "alphas": grid[::-1].tolist()}
+        return scores.assign_attrs(problem.attrs(encoding=settings | {"band_weights": banded}))
+
+    return Work(table.units, collect, table)
 
 
 def encode(
@@ -105,55 +153,5 @@ def encode(
     -------
     ``r2``, ``r``, ``r2_fold`` and ``alpha``, and the recorded and predicted evoked responses with their RMS.
     """
-    planner = Planner(make_problem(epochs, features, folds, components, device, out), alphas, band_weights)
-    problem, grid = planner.problem, planner.alphas
-    work = list(fit_units(planner))
-    results = run([unit for _, _, unit in work], out)
-    n_models, n_subjects, n_sensors, n_times = problem.shape
-    by_fold = (n_models, n_subjects, len(problem.folds.labels), n_sensors, n_times)
-    values = {name: np.empty(problem.shape, np.float32) for name in _TOTALS}
-    values |= {"r2_fold": np.full(by_fold, np.nan, np.float32), "alpha": np.full(by_fold, np.nan)}
-    banded = {
-        fitting.model.name: fitting.band_weights.tolist()
-        for fitting, _, _ in work
-        if fitting.model.bands is not None
-    }
-    if banded:
-        values["candidate"] = np.full(by_fold, np.nan, np.float32)
-    for fitting, block, unit in work:
-        table = results[unit].read("scores")
-        parts = unpack(table.reshape(len(table), -1, n_times))
-        for name in _TOTALS:
-            values[name][*fitting.index, block.sensors] = parts[name]
-        parts["candidate"], alpha = np.divmod(parts["choice"], len(grid))
-        parts["alpha"] = np.append(grid, np.nan)[np.nan_to_num(alpha, nan=-1).astype(int)]
-        for name in values.keys() - _TOTALS:
-            values[name][*fitting.index, fitting.splits.folds, block.sensors] = parts[name]
-    values["evoked"] = values["evoked"][0].copy()
-    values["n_words"] = np.array([len(subject.words) for subject in problem.subjects], float)
-    values["rms"], values["rms_predicted"] = (
-        _rms(problem, values[name]) for name in ("evoked", "evoked_predicted")
-    )
-    scores = labelled(values, problem.coords() | {"fold": problem.folds.labels})
-    settings = {"folds": problem.folds.description, "n_folds": by_fold[2], "alphas": grid[::-1].tolist()}
-    _warn_of_narrow_grid(scores, grid)
-    return scores.assign_attrs(problem.attrs(encoding=settings | {"band_weights": banded}))
-
-
-def _rms(problem: Problem, evoked: np.ndarray) -> np.ndarray:
-    """Over the sensors of the commonest type, since types differ in their units."""
-    if "sensor_type" in problem.epochs.coords:
-        types = pd.Series(problem.epochs.sensor_type.values.tolist())
-        evoked = evoked[..., (types == types.mode()[0]).to_numpy(), :]
-    squares = np.square(evoked, dtype=np.float64)
-    with np.errstate(invalid="ignore"):
-        return np.sqrt(np.nansum(squares, axis=-2) / np.isfinite(squares).sum(axis=-2))
-
-
-def _warn_of_narrow_grid(scores: xr.Dataset, grid: np.ndarray) -> None:
-    if len(grid) == 1:
-        return
-    for name, alpha in zip(scores.model.values, scores.alpha.values, strict=True):
-        if (share := (alpha == grid[-1]).sum() / max(1, np.isfinite(alpha).sum())) > _MANY_TARGETS:
-            message = f"{share:.0%} of the fits of {name!r} chose the smallest alpha, {grid[-1]:g}. Add smaller ones."
-            warnings.warn(message, AnalysisWarning, stacklevel=3)
+    problem = make_problem(epochs, features, folds, components, device, out)
+    return in_memory(plan_scores(Planner(problem, alphas, band_weights), problem.models).result(out))

@@ -9,7 +9,7 @@ import pandas as pd
 
 from meg_xr.encoding import unlisted
 from meg_xr.encoding.costs import Shape
-from meg_xr.encoding.models import Model, Rows
+from meg_xr.encoding.models import Model, Rows, shared
 from meg_xr.encoding.overlap import Layout, Overlap
 from meg_xr.kernels.decompose import RANK_TOLERANCE, leading_eigen, standardise
 from meg_xr.store import digest
@@ -25,14 +25,14 @@ _SHARED = 0.1
 Allotment = dict[str, tuple[np.ndarray, int]]  # each member's columns, and the components kept of them
 
 
-def usual_width(columns: int) -> int:
+def _usual_width(columns: int) -> int:
     """How many columns a space brings to a lagged model that has room."""
     return columns if columns <= _WHOLE else _COMPONENTS
 
 
 def allot(members: dict[str, np.ndarray], room: float) -> Allotment:
     """Keep narrow members whole, and reduce the widest first until all fit. The last may get nothing."""
-    wanted = np.array([usual_width(len(own)) for own in members.values()], int)
+    wanted = np.array([_usual_width(len(own)) for own in members.values()], int)
     most = max((cap for cap in range(_WHOLE + 1) if np.minimum(wanted, cap).sum() <= room), default=0)
     kept = np.minimum(wanted, most)
     spare = np.flatnonzero(wanted > most)[: max(0, int(min(room, wanted.sum()) - kept.sum()))]
@@ -143,7 +143,7 @@ class Lagged:
         """Whether its products are too small to gain from threads."""
         return (width(self.kept) + width(self.nuisance_kept)) * self.overlap.lags(self.stride)[0] <= _NARROW
 
-    def memory(self, shape: Shape, itemsize: int) -> float:
+    def memory(self, shape: Shape, itemsize: int) -> tuple[float, float]:
         others = width(self.nuisance_kept) + self.events["kind"].nunique() + self.spare
         return shape.lagged(width(self.kept), others, self.overlap.lags(self.stride)[0], itemsize)
 
@@ -221,7 +221,7 @@ class LaggedPlanner:
         untimed = (
             max((unlisted.untimed_labels(space.words) for space in spaces), key=len) if self.overlaps else ()
         )
-        lookups, plans = [_Lookup(space) for space in spaces], {}
+        plans = {}
         for subject, overlap in self.overlaps.items():
             events = self._events(subject, untimed)
             n_constants = events["kind"].nunique()
@@ -231,7 +231,7 @@ class LaggedPlanner:
             timing = self._timing(subject, untimed, stride)
             room = int(min(MAX_UNKNOWNS / overlap.lags(stride)[0], overlap.supported)) - n_constants
             kept = self._allot(model, nuisance, room)
-            own, *other = (lookup.at(events, subject) for lookup in lookups)
+            own, *other = (_event_features(space, events, subject) for space in spaces)
             values = [(one.rows.content, one.events) for one in (own, *other)]
             unscored = len(own.events) - int((events["row"] >= 0).sum())
             spare = max(0, min(room - sum(map(width, kept)), width(kept[0]), unscored))
@@ -285,23 +285,12 @@ class LaggedPlanner:
         )
 
 
-class _Lookup:
-    """Finds a space's features for a subject's events, with or without an epoch."""
-
-    def __init__(self, space: Model) -> None:
-        self.space = space
-        self._loaded: tuple[Any, np.ndarray] | None = None
-
-    def at(self, events: pd.DataFrame, subject: str) -> EventFeatures:
-        """Only a word whose place is sure lends its features."""
-        own, found = self.space.rows[subject], self.space.words.get_indexer(pd.Index(events["label"]))
-        index = np.where(events["kind"] <= unlisted.PLACED, found, -1)
-        content = own.content
-        if len(others := index[(index >= 0) & (events["row"] < 0)]):
-            if self._loaded is None or self._loaded[0] is not own.table:
-                self._loaded = own.table, own.table.load()
-            content = digest(content, self._loaded[1][others])
-        return EventFeatures(Rows(own.table, index[index >= 0], content), np.flatnonzero(index >= 0))
+def _event_features(space: Model, events: pd.DataFrame, subject: str) -> EventFeatures:
+    """A space's features for a subject's events, with or without an epoch. Only one whose place is sure has any."""
+    found = space.words.get_indexer(pd.Index(events["label"]))
+    known = shared(np.flatnonzero((found >= 0) & (events["kind"] <= unlisted.PLACED)))
+    index = shared(found[known])
+    return EventFeatures(Rows(space.rows[subject].table, index, digest(space.digests[subject][index])), known)
 
 
 def _within_reach(events: pd.DataFrame, overlap: Overlap) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Feature spaces joined to the epochs by label, and the coordinates that describe them."""
 
 import numbers
+import weakref
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,9 +13,9 @@ import xarray as xr
 
 from meg_xr.encoding.responses import Subject
 from meg_xr.errors import InputError
-from meg_xr.scheduling import Parcel, ship
+from meg_xr.scheduling import Loader, ship
 from meg_xr.schema import MODEL_COORDS, check_dims, text
-from meg_xr.store import Location, digest
+from meg_xr.store import Location, digest, row_digests
 
 MAX_FEATURES = 100_000
 
@@ -22,24 +23,33 @@ Features = xr.DataArray | Mapping[str, xr.DataArray]
 Components = int | Mapping[str, int] | None
 
 
+_indices = weakref.WeakValueDictionary[str, np.ndarray]()
+
+
+def shared(index: np.ndarray) -> np.ndarray:
+    """One array for all equal ones, of which a study would otherwise hold one per model and subject."""
+    return _indices.setdefault(digest(index), index)
+
+
 @dataclass
 class Rows:
     """The features of one subject's rows."""
 
-    table: Parcel
+    table: Loader
     index: np.ndarray
     content: str
 
     def load(self) -> np.ndarray:
-        values = self.table.load()
+        values = self.table()
         return values if np.array_equal(self.index, np.arange(len(values))) else values[self.index]
 
 
-@dataclass
+@dataclass(eq=False)
 class Model:
     name: str
     n_features: int
     rows: dict[str, Rows]  # by subject
+    digests: dict[str, np.ndarray]  # by subject: of every row of their table
     bands: np.ndarray | None = None  # each feature's band, numbered in order of appearance
     components: int | None = None
     attrs: dict[Hashable, Any] = field(default_factory=dict)
@@ -94,25 +104,11 @@ def _positions(name: str, features: xr.DataArray, words: xr.Dataset, needed: np.
     return positions
 
 
-def check_width(name: str, width: int) -> None:
-    if width > MAX_FEATURES:
-        raise InputError(f"Features {name!r} have {width:,} columns; the limit is {MAX_FEATURES:,}.")
-
-
-def check_bands(name: str, n_bands: int, *, reduced: bool = False, parted: bool = False) -> None:
-    """Refuse to reduce a model of several bands, or to partition a model of one."""
-    if reduced and n_bands > 1:
-        raise InputError(f"components cannot reduce {name!r}, which has a penalty per band.")
-    if parted and n_bands < 2:
-        raise InputError(
-            f"Features {name!r} need two or more bands to partition. Build them with features.joint."
-        )
-
-
 def join(name: str, features: Any, words: xr.Dataset, subjects: list[Subject], out: Location | None) -> Model:
     """Match ``features`` to every subject's rows. Words that nobody has may be absent or NaN."""
     check_dims(features, f"Features {name!r}", ("word", "feature"), ("subject",))
-    check_width(name, features.sizes["feature"])
+    if (width := features.sizes["feature"]) > MAX_FEATURES:
+        raise InputError(f"Features {name!r} have {width:,} columns; the limit is {MAX_FEATURES:,}.")
     positions = _positions(name, features, words, np.unique(np.concatenate([one.words for one in subjects])))
     features = features.transpose(..., "word", "feature")
     tables = [(features.data, subjects)]
@@ -121,23 +117,20 @@ def join(name: str, features: Any, words: xr.Dataset, subjects: list[Subject], o
         if lacking := [one.label for one in subjects if one.label not in theirs]:
             raise InputError(f"Features {name!r} lack subject {lacking[0]}. They have: {', '.join(theirs)}.")
         tables = [(features.data[theirs.index(one.label)], [one]) for one in subjects]
-    rows = {}
+    rows, digests = {}, {}
     for table, users in tables:
-        values = Parcel(table).load()
-        parcel = Parcel(ship(table, out, f"features {name}"))
-        seen: dict[bytes, Rows] = {}
+        values = np.asarray(table) if (loader := Loader(table)).held else loader()
+        loader = Loader(ship(values if loader.held else table, out, f"features {name}"))
+        finite, names = np.isfinite(values).all(axis=1), row_digests(values)
         for subject in users:
-            index = positions[subject.words]
-            if index.tobytes() not in seen:
-                used = values[index]
-                if not np.isfinite(used).all():
-                    row, column = np.argwhere(~np.isfinite(used))[0]
-                    raise InputError(
-                        f"Features {name!r} hold {used[row, column]} at word {features.word.values[index[row]]}, "
-                        f"feature {features.feature.values[column]}. Give it a value, or drop that epoch."
-                    )
-                seen[index.tobytes()] = Rows(parcel, index, digest(used))
-            rows[subject.label] = seen[index.tobytes()]
+            index = shared(positions[subject.words])
+            if len(wrong := index[~finite[index]]):
+                row, column = wrong[0], np.isfinite(values[wrong[0]]).argmin()
+                raise InputError(
+                    f"Features {name!r} hold {values[row, column]} at word {features.word.values[row]}, "
+                    f"feature {features.feature.values[column]}. Give it a value, or drop that epoch."
+                )
+            rows[subject.label], digests[subject.label] = Rows(loader, index, digest(names[index])), names
     bands = (
         pd.factorize(text(features.band.values))[0]
         if "band" in features.coords and features.band.ndim
@@ -145,7 +138,7 @@ def join(name: str, features: Any, words: xr.Dataset, subjects: list[Subject], o
     )
     bands = bands if bands is not None and bands.max() else None
     labels = pd.Index(text(features.word.values), dtype=object), text(features.feature.values)
-    return Model(name, features.sizes["feature"], rows, bands, None, features.attrs, *labels)
+    return Model(name, width, rows, digests, bands, None, features.attrs, *labels)
 
 
 def reduce_models(models: list[Model], components: Components) -> None:
@@ -159,7 +152,8 @@ def reduce_models(models: list[Model], components: Components) -> None:
         if count is not None and (not isinstance(count, numbers.Integral) or count < 1):
             raise InputError(f"components must be a positive whole number, not {count!r}.")
         model = models[names.index(name)]
-        check_bands(name, 1 if model.bands is None else model.bands.max() + 1, reduced=count is not None)
+        if count is not None and model.bands is not None:
+            raise InputError(f"components cannot reduce {name!r}, which has a penalty per band.")
         model.components = None if count is None else int(count)
 
 

@@ -12,13 +12,13 @@ import pandas as pd
 import xarray as xr
 
 from meg_xr.encoding.problem import Problem
-from meg_xr.encoding.responses import Block, Subject
+from meg_xr.encoding.responses import Responses, Subject
 from meg_xr.errors import AnalysisWarning, InputError
 from meg_xr.kernels.deconvolution import Track, edges_between
 from meg_xr.kernels.stitching import Terms, needed_terms
 from meg_xr.scheduling import Unit, run
-from meg_xr.schema import SENSOR_CHUNK, text
-from meg_xr.store import Location, Output, digest
+from meg_xr.schema import text
+from meg_xr.store import Output, digest
 from meg_xr.timelines import Timeline, by_clock, from_attribute
 
 Deconvolve = bool | Literal["auto"]
@@ -151,17 +151,12 @@ def _samples(exact: np.ndarray, apart: int, longest: int) -> np.ndarray:
     return samples
 
 
-def read_epochs(block: Block, phases: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def read_epochs(responses: Responses, phases: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """A few sensors at a time: (row, step, sensor x phase) epochs of a safe size, and each sensor's scale.
 
     A flat or missing sensor is all zeros, with the scale NaN.
     """
-    n_words, n_sessions, n_sensors, n_times = block.data.array.shape
-    in_order = np.array_equal(block.rows, np.arange(n_words * n_sessions))
-    for start in range(0, n_sensors, SENSOR_CHUNK):
-        values = block.data.load(slice(None), slice(None), slice(start, start + SENSOR_CHUNK))
-        values = values.reshape(n_words * n_sessions, -1, n_times)
-        values = values if in_order else values[block.rows]
+    for values in responses.chunks():
         # A few epochs show the size of most sensors. Only one that is flat in those is read in full.
         size = _size_if_varying(values[:: 1 + len(values) // 50])
         size[size == 0] = _size_if_varying(values[:, size == 0])
@@ -215,7 +210,7 @@ def _candidates(given: xr.DataArray, problem: Problem) -> dict[str, list[Overlap
     names = text(np.atleast_1d(given["session"].values)) if "session" in given.coords else None
     found: dict[str, list[Overlap]] = {}
     for position, subject in enumerate(problem.subjects):
-        labels, numbers = text(table.index[subject.words]), subject.blocks[0].rows % epochs.sizes["session"]
+        labels, numbers = text(table.index[subject.words]), subject.rows % epochs.sizes["session"]
         own = [timeline for timeline in recorded if timeline.subject == subject.label]
         edges = (own or recorded)[0].highpass if recorded else usual
         if "onset" in epochs.coords and set(epochs["onset"].dims) == {
@@ -253,10 +248,10 @@ def _baseline(settings: dict[str, Any], times: np.ndarray) -> np.ndarray | None:
     return inside if inside.any() and times[0] < start + step and times[-1] > end - step else None
 
 
-def _survey(blocks: list[Block], candidates: list[Overlap]) -> Output:
+def _survey(responses: Responses, candidates: list[Overlap]) -> Output:
     """Which of the candidates' onsets the data agree with, judged at the first sensors that vary."""
     every_time = np.arange(len(candidates[0].times))[None]
-    chunks = (chunk for block in blocks for chunk in read_epochs(block, every_time))
+    chunks = read_epochs(responses, every_time)
     epochs = next(
         (values[..., np.isfinite(scale)] for values, scale in chunks if np.isfinite(scale).any()), None
     )
@@ -269,20 +264,17 @@ def _survey(blocks: list[Block], candidates: list[Overlap]) -> Output:
 
 
 def _survey_unit(subject: Subject, candidates: list[Overlap]) -> Unit:
-    n_words, n_sessions, _, n_times = subject.blocks[0].data.array.shape
-    inputs = {
-        "epochs": digest([block.content for block in subject.blocks]),
-        "onsets": digest([overlap.content for overlap in candidates]),
-        "version": 1,
-    }
-    memory = 40 * n_words * n_sessions * SENSOR_CHUNK * n_times
-    label = f"overlap in subject {subject.label}"
-    return Unit(_survey, subject.blocks, candidates, kind="check", label=label, inputs=inputs, memory=memory)
+    return Unit(
+        *(_survey, subject.varying.read, candidates),
+        kind="check",
+        label=f"overlap in subject {subject.label}",
+        inputs={"epochs": subject.varying.content, "onsets": digest([one.content for one in candidates])},
+        memory=3 * subject.shape.reading,
+        assumed=lambda: Output({}, {"candidate": 0, "terms": Terms()}),
+    )
 
 
-def find_overlaps(
-    given: xr.DataArray, problem: Problem, deconvolve: Deconvolve, out: Location | None
-) -> dict[str, Overlap]:
+def find_overlaps(given: xr.DataArray, problem: Problem, deconvolve: Deconvolve) -> dict[str, Overlap]:
     """Each subject's ``Overlap``, or nothing if the epochs are not to be deconvolved."""
     if deconvolve is False:
         return {}
@@ -296,7 +288,7 @@ def find_overlaps(
         for one in problem.subjects
         if candidates[one.label]
     }
-    results = run(list(units.values()), out)
+    results = run(list(units.values()), problem.out)
     baselined = bool(json.loads(problem.epochs.attrs.get("preprocessing", "{}")).get("baseline"))
     overlaps, obstacles = {}, []
     for label, own in candidates.items():

@@ -1,7 +1,8 @@
 """Tasks that decompose each training set, shared by all targets and by subjects with the same words."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from meg_xr.encoding.costs import Shape
 from meg_xr.encoding.folds import Splits, make_splits
 from meg_xr.encoding.models import Model, Rows
 from meg_xr.encoding.problem import Problem
-from meg_xr.encoding.responses import Block, Subject
+from meg_xr.encoding.responses import Block, Responses, Subject
 from meg_xr.errors import InputError
 from meg_xr.kernels.arrays import normalise, to_device
 from meg_xr.kernels.decompose import (
@@ -23,11 +24,12 @@ from meg_xr.kernels.decompose import (
     make_plan,
 )
 from meg_xr.kernels.sums import Products
-from meg_xr.scheduling import Task
+from meg_xr.scheduling import Task, Unit, task_memory
 from meg_xr.store import digest
 
 DEFAULT_ALPHAS = np.logspace(0, 8, 17)
 MAX_CANDIDATES = 1000
+_NARROW, _MOST_PARTS = 64, 16  # a plan of more columns than the first is shared out in parts
 
 
 def check_alphas(alphas: Any) -> np.ndarray:
@@ -63,88 +65,117 @@ def weightings(model: Model, given: Any) -> np.ndarray:
     return table
 
 
-@dataclass
+@dataclass(eq=False)
 class Fitting:
     """One model and one subject."""
 
-    index: tuple[int, int]
     model: Model
     subject: Subject
-    splits: Splits
-    alphas: np.ndarray
+    splits: Task
+    folds: np.ndarray  # those that the subject has
     band_weights: np.ndarray
     shape: Shape
     inputs: dict[str, Any]  # all that determines the fit, but for the responses
 
-    def label(self, block: Block) -> str:
-        return f"{self.model.name}, subject {self.subject.label}, {block.name}"
+
+def _design(rows: Rows, splits: Splits) -> Design:
+    return make_design(rows.load(), splits.groups)
 
 
-def _design(rows: Rows, groups: np.ndarray) -> Design:
-    return make_design(rows.load(), groups)
+def _decompose(
+    design: Design, splits: Splits, part: int, n_parts: int, table: np.ndarray, settings: dict[str, Any]
+) -> tuple[list[list[Any]], list[list[Any]]]:
+    """A part of the inner sets and of the outer, for each row of weights. Only scores need the inner."""
+    alphas, components, purpose = settings["alphas"], settings["components"], settings["purpose"]
+    inner, outer = (
+        sets[part * len(sets) // n_parts : (part + 1) * len(sets) // n_parts]
+        for sets in (splits.inner * (purpose == "scores" and len(alphas) * len(table) > 1), splits.outer)
+    )
+    return (
+        [
+            [decompose_inner(design, *one, weights, components, alphas[-1]) for one in inner]
+            for weights in table
+        ],
+        [[decompose_outer(design, *one, weights, components, purpose) for one in outer] for weights in table],
+    )
+
+
+def _plan(design: Design, alphas: np.ndarray, parts: list[Any]) -> Plan:
+    inner, outer = (
+        [[one for sets in own for one in sets] for own in zip(*side, strict=True)]
+        for side in zip(*parts, strict=True)
+    )
+    return make_plan(design, alphas, inner, outer)
 
 
 class Planner:
     """Lists the fittings of a problem, and gives equal ones the same tasks."""
 
-    def __init__(self, problem: Problem, alphas: Any, band_weights: Any) -> None:
+    def __init__(self, problem: Problem, alphas: Any, band_weights: Any = None) -> None:
         self.problem, self.alphas, self._band_weights = problem, check_alphas(alphas), band_weights
-        self._plans: dict[str, Task] = {}
+        self._plans, self._memory = dict[str, Task](), task_memory()
+        self.fittings, self._splits = cache(self._list_fittings), cache(self._split)
+        self.fits: dict[Fitting, list[Unit]] = {}
 
-    def fittings(self) -> Iterator[Fitting]:
-        problem = self.problem
-        splits = [make_splits(problem.folds, one.words, one.label) for one in problem.subjects]
-        names = [digest(own.outer, own.inner) for own in splits]
-        for number, model in enumerate(problem.models):
-            table = weightings(model, self._band_weights)
-            for position, (subject, own) in enumerate(zip(problem.subjects, splits, strict=True)):
-                inputs = {
-                    "features": model.rows[subject.label].content,
-                    "folds": names[position],
-                    "alphas": self.alphas.tolist(),
-                    "bands": None if model.bands is None else (model.bands, table),
-                    "components": model.components,
-                    "version": 1,
-                }
-                shape = Shape(
-                    len(subject.words), model.n_features, len(own.folds), problem.shape[3], len(table)
-                )
-                yield Fitting((number, position), model, subject, own, self.alphas, table, shape, inputs)
+    def _split(self, subject: Subject) -> tuple[Task, np.ndarray, str]:
+        """The masks grow with folds x words, so each task that needs them has them made again."""
+        arguments = self.problem.folds, subject.words, subject.label
+        splits = make_splits(*arguments)
+        return Task(make_splits, *arguments), splits.folds, digest(splits.outer, splits.inner)
 
-    def plan(self, fitting: Fitting, purpose: Purpose) -> Task:
-        """Only a plan for scores has the inner sets that choose alpha; the others take a stored choice."""
-        key = digest(fitting.inputs, purpose)
+    def _list_fittings(self, model: Model) -> list[Fitting]:
+        table, fittings = weightings(model, self._band_weights), []
+        for subject in self.problem.subjects:
+            splits, folds, name = self._splits(subject)
+            inputs = {
+                "features": model.rows[subject.label].content,
+                "folds": name,
+                "alphas": self.alphas.tolist(),
+                "bands": None if model.bands is None else digest(model.bands, table),
+                "components": model.components,
+            }
+            shape = replace(subject.shape, features=model.n_features, folds=len(folds), weightings=len(table))
+            fittings.append(Fitting(model, subject, splits, folds, table, shape, inputs))
+        return fittings
+
+    def _plan(self, fitting: Fitting, purpose: Purpose) -> Task:
+        key, model, shape = digest(fitting.inputs, purpose), fitting.model, fitting.shape
         if key not in self._plans:
-            model, splits, memory = fitting.model, fitting.splits, fitting.shape.design
-            design = Task(_design, model.rows[fitting.subject.label], splits.groups, memory=memory)
-            bands = np.zeros(model.n_features, int) if model.bands is None else model.bands
-            has_choice = purpose == "scores" and len(self.alphas) * len(fitting.band_weights) > 1
-            inner, outer = [], []
-            for weights in fitting.band_weights[:, bands]:
-                settings = (weights, model.components)
-                sets = splits.inner if has_choice else []
-                inner.append(
-                    [
-                        Task(decompose_inner, design, *one, *settings, self.alphas[-1], memory=memory)
-                        for one in sets
-                    ]
-                )
-                outer.append(
-                    [
-                        Task(decompose_outer, design, *one, *settings, purpose, memory=memory)
-                        for one in splits.outer
-                    ]
-                )
-            self._plans[key] = Task(make_plan, design, self.alphas, inner, outer, memory=fitting.shape.least)
+            design = Task(_design, model.rows[fitting.subject.label], fitting.splits, memory=shape.design)
+            table = fitting.band_weights[
+                :, np.zeros(model.n_features, int) if model.bands is None else model.bands
+            ]
+            settings = {"alphas": self.alphas, "components": model.components, "purpose": purpose}
+            n_parts = 1 if model.n_features <= _NARROW else min(_MOST_PARTS, shape.folds + 2)
+            parts = [
+                Task(_decompose, design, fitting.splits, part, n_parts, table, settings, memory=shape.design)
+                for part in range(n_parts)
+            ]
+            self._plans[key] = Task(_plan, design, self.alphas, parts, memory=shape.least)
         return self._plans[key]
+
+    def unit(
+        self, function: Any, fitting: Fitting, purpose: Purpose, block: Block, *args: Any, **about: Any
+    ) -> Unit:
+        """The unit ``function(plan, responses, batch, device, *args)``. ``memory`` is what it needs beyond a fit."""
+        model, subject, shape, device = fitting.model, fitting.subject, fitting.shape, self.problem.device
+        sensors = [block.sensors.start, block.sensors.stop]
+        about |= {
+            "label": f"{model.name}, subject {subject.label}, {block.name}{about.get('label', '')}",
+            "place": {"model": model.name, "subject": subject.label, "sensors": sensors}
+            | about.get("place", {}),
+            "memory": shape.least + about.get("memory", 0),
+        }
+        arguments = self._plan(fitting, purpose), block.read, shape.batch(self._memory, device), device
+        return Unit(function, *arguments, *args, model=model.name, holds=shape.plan, **about)
 
 
 def batches(
-    plan: Plan, block: Block, most: int, device: str
+    plan: Plan, responses: Responses, most: int, device: str
 ) -> Iterator[tuple[Plan, slice, Products, np.ndarray, np.ndarray]]:
     """For each batch of targets: the plan on the device, the targets, their sums, shift and scale."""
     dtype, plan, start = plan.columns.dtype, to_device(plan, device), 0
-    for values in block.batches(most):
-        responses, shift, scale = normalise(values, dtype)
+    for values in responses.batches(most):
+        scaled, shift, scale = normalise(values, dtype)
         targets = slice(start, start := start + len(shift))
-        yield plan, targets, Products(plan.columns, to_device(responses, device), plan.groups), shift, scale
+        yield plan, targets, Products(plan.columns, to_device(scaled, device), plan.groups), shift, scale

@@ -28,6 +28,12 @@ class Problem:
     models: list[Model]
     folds: Folds
     device: str
+    out: Location | None
+
+    def join(self, features: xr.DataArray, name: str | None = None) -> Model:
+        """Further features for the same words, by default a nuisance."""
+        name = name or str(getattr(features, "name", None) or "nuisance")
+        return join(name, features, self.words, self.subjects, self.out)
 
     @property
     def shape(self) -> tuple[int, int, int, int]:
@@ -73,4 +79,4 @@ def make_problem(
     subjects = read_subjects(epochs, order, out)
     models = [join(name, space, words, subjects, out) for name, space in spaces.items()]
     reduce_models(models, components)
-    return Problem(epochs, words, subjects, models, folding, device)
+    return Problem(epochs, words, subjects, models, folding, device, out)

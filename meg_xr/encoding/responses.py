@@ -1,65 +1,71 @@
 """Each subject's epochs as fixed blocks of targets, checked once and read where they are needed."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import dask
 import numpy as np
 import xarray as xr
 
+from meg_xr.encoding.costs import Shape
 from meg_xr.errors import InputError
 from meg_xr.kernels.sums import as_rows
-from meg_xr.scheduling import Parcel, Task, Unit, run, ship
-from meg_xr.schema import EPOCH_DIMS, SENSOR_CHUNK, check_dims
+from meg_xr.scheduling import Read, Task, Unit, run, ship
+from meg_xr.schema import EPOCH_DIMS, SENSOR_CHUNK, check_dims, text
 from meg_xr.store import Location, Output, digest, lazy_digest
+from meg_xr.timelines import from_attribute
 
-_BLOCK_TARGETS = 2048
+_BLOCK_TARGETS, _BLOCK_VALUES = 2048, 32_000_000
 _BATCH_TARGETS = 1400
-# In the name of every unit that reads responses. Under version 1, a fit could be stored for other data.
-_CONTENT_VERSION = 2
+
+
+class Responses:
+    """A block in memory, from its (word, session, sensor, time) array and its ``rows``."""
+
+    def __init__(self, values: np.ndarray, rows: np.ndarray | None = None) -> None:
+        self._values, (n_words, n_sessions, self.n_sensors, self.n_times) = values, values.shape
+        self.n_targets, self._n_rows = self.n_sensors * self.n_times, n_words * n_sessions
+        self._rows = slice(None) if rows is None or np.array_equal(rows, np.arange(self._n_rows)) else rows
+
+    def chunks(self, step: int = SENSOR_CHUNK) -> Iterator[np.ndarray]:
+        """(row, sensor, time) arrays of ``step`` sensors. Other tasks share them, so they must not be changed."""
+        for start in range(0, self.n_sensors, step):
+            yield self._values[:, :, start : start + step].reshape(self._n_rows, -1, self.n_times)[self._rows]
+
+    def batches(self, most: int) -> Iterator[np.ndarray]:
+        """(row, target) arrays of at most ``most`` targets."""
+        most = min(most, _BATCH_TARGETS)
+        step = most // self.n_times
+        for values in self.chunks(step // SENSOR_CHUNK * SENSOR_CHUNK or step or 1):
+            values = values.reshape(len(values), -1)
+            values = values if values.dtype in (np.float32, np.float64) else values.astype(np.float64)
+            yield from (values[:, first : first + most] for first in range(0, values.shape[1], most))
 
 
 @dataclass
 class Block:
-    """Some sensors of one subject. ``data`` is (word, session, sensor, time)."""
+    """Some sensors of one subject. A task that takes ``read`` is given their ``Responses``."""
 
-    data: Parcel
+    read: Read
     sensors: slice
-    rows: np.ndarray  # into word x session, in heard order
+    n_targets: int
     content: str
-
-    @property
-    def n_targets(self) -> int:
-        return self.data.array.shape[2] * self.data.array.shape[3]
 
     @property
     def name(self) -> str:
         return f"sensors {self.sensors.start + 1}-{self.sensors.stop}"
 
-    def batches(self, most: int) -> Iterator[np.ndarray]:
-        """The responses as (row, target) arrays of at most ``most`` targets, read a chunk at a time."""
-        n_words, n_sessions, n_sensors, n_times = self.data.array.shape
-        most = min(most, _BATCH_TARGETS)
-        step = SENSOR_CHUNK * max(1, most // n_times // SENSOR_CHUNK)
-        in_order = np.array_equal(self.rows, np.arange(n_words * n_sessions))
-        for start in range(0, n_sensors, step):
-            values = self.data.load(slice(None), slice(None), slice(start, start + step))
-            values = values.reshape(n_words * n_sessions, -1)
-            if values.dtype not in (np.float32, np.float64):
-                values = values.astype(np.float64)
-            for first in range(0, values.shape[1], most):
-                # A part is copied, so that it does not keep its whole chunk alive while the next is read.
-                is_whole = in_order and values.shape[1] <= most
-                yield values if is_whole else values[self.rows, first : first + most]
-            del values
 
-
-@dataclass
+@dataclass(eq=False)
 class Subject:
     label: str
+    rows: np.ndarray  # into word x session, in heard order
     words: np.ndarray  # each row's word, as a position in heard order
     blocks: list[Block]
+    varying: Block  # the first in which the epochs are not all the same
+    shape: Shape
 
 
 def standard_epochs(epochs: Any) -> xr.DataArray:
@@ -74,32 +80,31 @@ def standard_epochs(epochs: Any) -> xr.DataArray:
     return epochs.transpose("subject", "word", "session", "sensor", "time")
 
 
-def sensor_blocks(n_sensors: int, n_times: int) -> list[slice]:
+def sensor_blocks(n_rows: int, n_sensors: int, n_times: int) -> list[slice]:
     """Fixed by the data's shape alone, so that a unit keeps its name whatever the memory or workers."""
-    step = SENSOR_CHUNK * max(1, round(_BLOCK_TARGETS / n_times / SENSOR_CHUNK))
+    chunk = n_times * SENSOR_CHUNK
+    step = SENSOR_CHUNK * max(1, min(round(_BLOCK_TARGETS / chunk), _BLOCK_VALUES // (n_rows * chunk)))
     if n_times * step > 4 * _BLOCK_TARGETS:
         step = max(1, _BLOCK_TARGETS // n_times)
     return [slice(start, min(start + step, n_sensors)) for start in range(0, n_sensors, step)]
 
 
-def _survey_block(data: Parcel, name_content: bool) -> tuple[np.ndarray, tuple[int, ...] | None, str]:
-    """Which (row, sensor) are all NaN, the first other non-finite value, and the content's digest."""
-    lacking, stray, contents = [], None, []
-    for start in range(0, data.array.shape[2], SENSOR_CHUNK):
-        values = data.load(slice(None), slice(None), slice(start, start + SENSOR_CHUNK))
-        values = values.reshape(-1, *values.shape[2:])
-        suspect = ~np.isfinite(np.einsum("rst->rs", values))
-        lacking.append(suspect.copy())
+def _survey_block(responses: Responses, name_content: bool) -> tuple[np.ndarray, Any, str, bool]:
+    """Which (row, sensor) are all NaN, the first other non-finite value, a digest, and whether rows differ."""
+    lacking, stray, contents, varies = [], None, [], False
+    for number, values in enumerate(responses.chunks()):
+        sums = np.einsum("rst->rs", values)
+        varies |= bool((np.fmax.reduce(sums) > np.fmin.reduce(sums)).any())
+        lacking.append(suspect := ~np.isfinite(sums))
         if suspect.any():
             lacking[-1] = np.isnan(values).all(axis=2)
             wrong = suspect & ~lacking[-1]
             if stray is None and len(found := np.argwhere(~np.isfinite(values[wrong]))):
                 row, sensor = np.argwhere(wrong)[found[0, 0]]
-                stray = (row, start + sensor, found[0, 1])
+                stray = (row, number * SENSOR_CHUNK + sensor, found[0, 1])
         if name_content:
             contents.append(digest(values[as_rows(~lacking[-1].all(axis=1))]))
-        del values
-    return np.hstack(lacking), stray, digest(contents)
+    return np.hstack(lacking), stray, digest(contents), varies
 
 
 def _survey(parts: list[Any], blocks: list[slice], labels: dict[str, np.ndarray], subject: str) -> Output:
@@ -110,7 +115,7 @@ def _survey(parts: list[Any], blocks: list[slice], labels: dict[str, np.ndarray]
         return f"subject {subject}, word {word}, sensor {labels['sensor'][sensor]}"
 
     rule = "Only a whole epoch, or a whole sensor of a subject, may be NaN."
-    for (_, stray, _), block in zip(parts, blocks, strict=True):
+    for (_, stray, *_), block in zip(parts, blocks, strict=True):
         if stray is not None:
             where = f"{place(stray[0], block.start + stray[1])}, time {labels['time'][stray[2]]}"
             raise InputError(f"The epochs hold a NaN or infinite value at {where}. {rule}")
@@ -119,7 +124,16 @@ def _survey(parts: list[Any], blocks: list[slice], labels: dict[str, np.ndarray]
         raise InputError(f"The epochs of subject {subject} are all NaN. Leave that subject out.")
     if len(found := np.argwhere(lacking & ~absent[:, None] & ~lacking.all(axis=0))):
         raise InputError(f"The epochs are NaN at {place(*found[0])}, but not at its other words. {rule}")
-    return Output({"present": ~absent}, {"contents": [part[2] for part in parts]})
+    varying = int(np.argmax([part[3] for part in parts]))
+    return Output({"present": ~absent}, {"contents": [part[2] for part in parts], "varying": varying})
+
+
+def _assumed(epochs: xr.DataArray, timelines: Callable[[], Any], subject: str, n_blocks: int) -> Output:
+    """A subject is taken to have the words that they are known to have heard, or else all."""
+    own = [one.onsets.index for one in timelines()[0] if one.subject == subject]
+    heard = epochs.indexes["word"].isin(text(word for words in own for word in words))
+    present = np.repeat(heard | ~heard.any(), epochs.sizes["session"])
+    return Output({"present": present}, {"contents": [subject] * n_blocks, "varying": 0})
 
 
 def read_subjects(epochs: xr.DataArray, order: np.ndarray, out: Location | None) -> list[Subject]:
@@ -129,36 +143,41 @@ def read_subjects(epochs: xr.DataArray, order: np.ndarray, out: Location | None)
     whose checksums fix their content. Any other array might have changed, and is read again.
     """
     _, n_words, n_sessions, n_sensors, n_times = epochs.shape
-    blocks = sensor_blocks(n_sensors, n_times)
+    blocks = sensor_blocks(n_words * n_sessions, n_sensors, n_times)
     labels = {dim: epochs[dim].values for dim in ("word", "sensor", "time")}
-    names, whole = [str(label) for label in epochs.subject.values], epochs.data
-    parcels, checks, can_keep = [], [], True
-    for position, name in enumerate(names):
-        data = ship(whole[position], out, f"subject {name}", (n_words, n_sessions, SENSOR_CHUNK, n_times))
-        inputs = {"epochs": lazy_digest(data) if out is not None and can_keep else None}
+    reading = 2 * n_words * n_sessions * blocks[0].stop * n_times * epochs.dtype.itemsize
+    arrays, checks, can_keep = {}, [], out is not None
+    assume = partial(_assumed, epochs, cache(partial(from_attribute, epochs.attrs)))
+    for position, name in enumerate(map(str, epochs.subject.values)):
+        data = ship(
+            epochs.data[position], out, f"subject {name}", (n_words, n_sessions, SENSOR_CHUNK, n_times)
+        )
+        inputs = {"epochs": lazy_digest(data) if can_keep else None}
         can_keep &= inputs["epochs"] is not None
         if dask.is_dask_collection(data):
             (data,) = dask.optimize(data)  # so that each block carries one subject's graph
-        parcels.append([Parcel(data[:, :, block]) for block in blocks])
-        memory = 3 * n_words * n_sessions * SENSOR_CHUNK * n_times * data.itemsize
-        parts = [Task(_survey_block, parcel, out is not None, memory=memory) for parcel in parcels[-1]]
-        checks.append(
-            Unit(_survey, parts, blocks, labels, name, kind="check", label=f"subject {name}", inputs=inputs)
-        )
-    results = run(checks, out if can_keep else None, here=isinstance(whole, np.ndarray) and not can_keep)
+        arrays[name] = [data[:, :, block] for block in blocks]
+        parts = [
+            Task(_survey_block, Read(Responses, array), out is not None, memory=1.5 * reading)
+            for array in arrays[name]
+        ]
+        about: dict[str, Any] = {"label": f"subject {name}", "assumed": partial(assume, name, len(blocks))}
+        checks.append(Unit(_survey, parts, blocks, labels, name, kind="check", inputs=inputs, **about))
+    results = run(
+        checks, out if can_keep else None, here=isinstance(epochs.data, np.ndarray) and not can_keep
+    )
     in_order = (order[:, None] * n_sessions + np.arange(n_sessions)).ravel()
     subjects = []
-    for name, check, own in zip(names, checks, parcels, strict=True):
-        present = results[check].read("present")
-        kept = np.flatnonzero(present[in_order])
+    for check, (name, own) in zip(checks, arrays.items(), strict=True):
+        kept, found = np.flatnonzero(results[check].read("present")[in_order]), results[check].attrs
         rows = in_order[kept]
-        arrangement = np.argsort(rows)
-        contents = [
-            digest(content, arrangement, _CONTENT_VERSION) for content in results[check].attrs["contents"]
-        ]
+        arrangement = digest(np.argsort(rows))
         made = [
-            Block(data, sensors, rows, content)
-            for data, sensors, content in zip(own, blocks, contents, strict=True)
+            Block(
+                Read(Responses, array, rows), sensors, array.shape[2] * n_times, digest(content, arrangement)
+            )
+            for array, sensors, content in zip(own, blocks, found["contents"], strict=True)
         ]
-        subjects.append(Subject(name, kept // n_sessions, made))
+        shape = Shape(len(rows), n_times, reading)
+        subjects.append(Subject(name, rows, kept // n_sessions, made, made[found["varying"]], shape))
     return subjects

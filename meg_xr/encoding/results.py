@@ -15,7 +15,11 @@ Labelled = TypeVar("Labelled", xr.Dataset, xr.DataArray)
 def merge_results(*parts: xr.Dataset) -> xr.Dataset:
     """Scores and tests of the same models and data as one dataset, with the settings of each.
 
-    A test of slopes is renamed, from ``population_t`` to ``slope_population_t`` and so on, to fit beside one of models.
+    Parameters
+    ----------
+    *parts
+        The results. A test of slopes is renamed, from ``population_t`` to ``slope_population_t`` and so on, to fit
+        beside one of models.
     """
     parts = tuple(map(with_slope_names, parts))
     attrs = {name: value for part in reversed(parts) for name, value in part.attrs.items()}
@@ -28,9 +32,14 @@ def merge_results(*parts: xr.Dataset) -> xr.Dataset:
 
 
 def select(results: Labelled, **wanted: Any) -> Labelled:
-    """The models whose coordinates have all of these values, such as ``direction="past", context=[1, 5]``.
+    """Pick models by several of their coordinates at once, which xarray's ``sel`` cannot.
 
-    xarray's ``sel`` takes only one such coordinate at a time.
+    Parameters
+    ----------
+    results
+        Anything with the dimension ``model``.
+    **wanted
+        The values to keep, such as ``direction="past", context=[1, 5]``.
     """
     keep = np.ones(results.sizes["model"], bool)
     for name, values in wanted.items():

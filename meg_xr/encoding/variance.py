@@ -1,15 +1,51 @@
 """How much of a joint model's score each feature space accounts for."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from meg_xr.encoding.fit import encode
-from meg_xr.encoding.models import check_bands
-from meg_xr.schema import check_dims, coords_on, labelled, text
+from meg_xr.encoding.fit import plan_scores
+from meg_xr.encoding.models import Model
+from meg_xr.encoding.plans import Planner
+from meg_xr.encoding.problem import make_problem
+from meg_xr.errors import InputError
+from meg_xr.scheduling import Work, in_memory
+from meg_xr.schema import coords_on, labelled, text
 from meg_xr.store import Location
+
+
+def plan_partition(planner: Planner, model: Model, features: xr.DataArray) -> Work[xr.Dataset]:
+    name = model.name
+    if model.bands is None:
+        raise InputError(
+            f"Features {name!r} need two or more bands to partition. Build them with features.joint."
+        )
+    of_feature = text(features.band.values)
+    bands = list(dict.fromkeys(of_feature))
+    alone, without = [(band,) for band in bands], [tuple(b for b in bands if b != band) for band in bands]
+    subsets = list(dict.fromkeys(alone + without))
+    parts = [
+        planner.problem.join(features.isel(feature=np.isin(of_feature, own)), f"{name} ({' + '.join(own)})")
+        for own in subsets
+    ]
+    fits = plan_scores(planner, [*parts, model])
+
+    def collect(results: dict[Any, Any]) -> xr.Dataset:
+        r2 = (scores := fits.collect(results)).r2.data
+        joint = r2[[-1] * len(bands)]
+        unique = joint - r2[[subsets.index(own) for own in without]]
+        coords = coords_on(scores, "subject", "sensor", "time") | {
+            "space": text(f"{name}: {band}" for band in bands),
+            "joint": ("space", text([name] * len(bands))),
+            "band": ("space", text(bands)),
+        }
+        values = {"r2_joint": joint, "unique": unique, "shared": r2[: len(bands)] - unique}
+        return labelled(values, coords).assign_attrs(
+            {k: v for k, v in scores.attrs.items() if k != "features"}
+        )
+
+    return Work(fits.units, collect)
 
 
 def partition_variance(
@@ -24,27 +60,17 @@ def partition_variance(
 ) -> xr.Dataset:
     """Each band's ``unique`` and ``shared`` variance in a joint model, along the dimension ``space``.
 
-    ``features`` has a ``band`` coordinate, as from ``features.joint``. The joint model, each band alone and
-    the joint model without each band are fitted as by ``encode``, whose stored fits they share.
+    The joint model, each band alone and the joint model without each band are fitted as by ``encode``, whose stored
+    fits they share.
+
+    Parameters
+    ----------
+    features
+        An array with a ``band`` coordinate, as from ``features.joint``.
+    name
+        The joint model's, which begins each label on ``space``.
+    epochs, folds, alphas, device, out
+        As for ``encode``.
     """
-    check_dims(features, f"Features {name!r}", ("word", "feature"), ("subject",))
-    of_feature = text(features.band.values if "band" in features.coords and features.band.ndim else [])
-    bands = list(dict.fromkeys(of_feature))
-    check_bands(name, len(bands), parted=True)
-    alone = {band: (band,) for band in bands}
-    without = {band: tuple(other for other in bands if other != band) for band in bands}
-    subsets: Mapping[tuple[str, ...], str] = {
-        subset: f"{name} ({' + '.join(subset)})" for subset in (*alone.values(), *without.values())
-    } | {tuple(bands): name}
-    models = {label: features.isel(feature=np.isin(of_feature, subset)) for subset, label in subsets.items()}
-    scores = encode(epochs, models, folds=folds, alphas=alphas, device=device, out=out)
-    joint = scores.r2.sel(model=[name] * len(bands)).values
-    unique = joint - scores.r2.sel(model=[subsets[without[band]] for band in bands]).values
-    shared = scores.r2.sel(model=[subsets[alone[band]] for band in bands]).values - unique
-    coords = coords_on(scores, "subject", "sensor", "time") | {
-        "space": text(f"{name}: {band}" for band in bands),
-        "joint": ("space", text([name] * len(bands))),
-        "band": ("space", text(bands)),
-    }
-    attrs = {key: value for key, value in scores.attrs.items() if key != "features"}
-    return labelled({"r2_joint": joint, "unique": unique, "shared": shared}, coords).assign_attrs(attrs)
+    problem = make_problem(epochs, {name: features}, folds, None, device, out)
+    return in_memory(plan_partition(Planner(problem, alphas), problem.models[0], features).result(out))

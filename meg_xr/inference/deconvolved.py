@@ -11,7 +11,7 @@ from array_api_compat import array_namespace
 from meg_xr.encoding.lagged import Lagged, leading_axes
 from meg_xr.encoding.models import Rows
 from meg_xr.encoding.overlap import Layout, read_epochs
-from meg_xr.encoding.responses import Block
+from meg_xr.encoding.responses import Responses
 from meg_xr.errors import AnalysisWarning
 from meg_xr.kernels import deconvolution, signflip
 from meg_xr.kernels.arrays import Array, column_dots, to_device, to_numpy
@@ -170,14 +170,16 @@ def _ranked(separation: Separation, signal: np.ndarray) -> np.ndarray:
     return separation.remover(track.centred(track.filtered(track.centred(signal))))
 
 
-def pair_products(separation: Separation, block: Block, device: str) -> tuple[np.ndarray, np.ndarray, int]:
+def pair_products(
+    separation: Separation, responses: Responses, device: str
+) -> tuple[np.ndarray, np.ndarray, int]:
     """As ``signflip.pair_products``. Also counts the sensors whose times are withheld."""
     layout, track, rows = separation.layout, separation.layout.track, to_device(separation.rows, device)
-    _, _, n_sensors, n_times = block.data.array.shape
+    n_sensors, n_times = responses.n_sensors, responses.n_times
     stitcher = Stitcher(layout.epochs, len(layout.track.window), len(track.observed), separation.terms)
     products = np.empty((n_sensors, n_times, separation.pairs.shape[1]), np.float32)
     observed, start, withheld = np.empty((n_sensors, n_times)), 0, 0
-    for epochs, scale in read_epochs(block, layout.phases):
+    for epochs, scale in read_epochs(responses, layout.phases):
         signal = track.centred(stitcher(epochs)[0])
         del epochs
         before = column_dots(signal, signal)

@@ -2,12 +2,13 @@
 
 import numbers
 import warnings
+from itertools import pairwise
 
 import numpy as np
 
 from meg_xr.errors import AnalysisWarning, InputError
 
-MAX_DRAWS = 10_000_000
+N_DRAWS, MAX_DRAWS = 5000, 10_000_000
 LEVEL = 0.05
 SIGN_RANGE = 2500
 SHUFFLE_RANGE = 5000  # larger, because each range builds its tables anew
@@ -22,8 +23,18 @@ def check_draws(n_permutations: int, seed: int) -> None:
         raise InputError(f"seed must be a whole number, zero or more, not {seed!r}.")
 
 
-def ranges(n_draws: int, size: int) -> list[range]:
-    return [range(start, min(start + size, n_draws)) for start in range(0, n_draws, size)]
+def ranges(draws: range, size: int) -> list[range]:
+    return [draws[start : start + size] for start in range(0, len(draws), size)]
+
+
+def spans(n_draws: int, size: int) -> list[range]:
+    """The draws of each stored unit: ever longer, so that many draws leave few files, and ending at round numbers."""
+    edges = [
+        0,
+        size,
+        *(edge for power in range(3, 8) for step in (1, 2, 5) if (edge := step * 10**power) > size),
+    ]
+    return [range(start, min(stop, n_draws)) for start, stop in pairwise(edges) if start < n_draws]
 
 
 def describe(draws: range) -> str:

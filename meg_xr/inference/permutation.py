@@ -6,21 +6,22 @@ from typing import Any, Literal
 import numpy as np
 import xarray as xr
 
-from meg_xr.encoding.models import Components, Features, Model, join
-from meg_xr.encoding.overlap import Deconvolve, check_deconvolve, find_overlaps
+from meg_xr.encoding.models import Components, Features, Model
+from meg_xr.encoding.overlap import Deconvolve, Overlap, check_deconvolve, find_overlaps
 from meg_xr.encoding.plans import Planner
 from meg_xr.encoding.problem import Problem, make_problem
 from meg_xr.errors import InputError
 from meg_xr.inference.clusters import make_clustering
-from meg_xr.inference.draws import check_draws, warn_if_too_few
-from meg_xr.inference.fdr import benjamini_hochberg
-from meg_xr.inference.shuffle import shuffle_test
-from meg_xr.inference.signflip import sign_flip_test
+from meg_xr.inference.draws import N_DRAWS, check_draws, warn_if_too_few
+from meg_xr.inference.fdr import benjamini_hochberg, within_rows
+from meg_xr.inference.shuffle import shuffle_table
+from meg_xr.inference.signflip import SignFlipTest
+from meg_xr.scheduling import Work, in_memory
 from meg_xr.schema import labelled, text
 from meg_xr.store import Location
 
 
-def _join_nuisance(nuisance: Features | None, problem: Problem, out: Location | None) -> dict[str, Model]:
+def join_nuisances(nuisance: Features | None, problem: Problem) -> dict[str, Model]:
     names = [model.name for model in problem.models]
     by_model = nuisance if isinstance(nuisance, Mapping) else dict.fromkeys(names, nuisance)
     joined: dict[int, Model] = {}
@@ -30,9 +31,47 @@ def _join_nuisance(nuisance: Features | None, problem: Problem, out: Location | 
                 f"nuisance names {name!r}, which is not a model. The models are: {', '.join(names)}."
             )
         if array is not None and id(array) not in joined:
-            label = str(getattr(array, "name", None) or "nuisance")
-            joined[id(array)] = join(label, array, problem.words, problem.subjects, out)
+            joined[id(array)] = problem.join(array)
     return {name: joined[id(array)] for name, array in by_model.items() if array is not None}
+
+
+def plan_test(
+    planner: Planner,
+    overlaps: dict[str, Overlap],
+    nuisances: dict[str, Model],
+    *,
+    null: str,
+    n_permutations: int,
+    seed: int,
+    clusters: bool,
+    cluster_threshold: float,
+    adjacency: Any = None,
+) -> Work[xr.Dataset]:
+    problem, is_shuffle = planner.problem, null == "shuffle"
+    deconvolved = np.full(len(problem.models), bool(overlaps) and not is_shuffle)
+    coords = problem.coords() | {"deconvolved": ("model", deconvolved)}
+    about: dict[str, Any] = {"null": null, "n_permutations": n_permutations, "seed": seed}
+    if is_shuffle:
+        table = shuffle_table(planner, n_permutations, seed)
+        work = Work(table.units, lambda results: (table.arrays(results), dict[str, Any]()))
+    else:
+        clustering = make_clustering(problem.epochs, adjacency, cluster_threshold) if clusters else None
+        work = SignFlipTest(problem, overlaps, n_permutations, seed, clustering).plan(nuisances)
+        about["cluster_threshold"] = cluster_threshold if clusters else None
+    if nuisances:
+        beyond = (nuisances[model.name].name if model.name in nuisances else "" for model in problem.models)
+        coords["nuisance"] = ("model", text(beyond))
+        about["nuisance"] = {space.name: space.contents for space in nuisances.values()}
+
+    def collect(results: dict[Any, Any]) -> xr.Dataset:
+        values, found = work.collect(results)
+        values["p_fdr"] = (benjamini_hochberg if is_shuffle else within_rows)(values["p"])
+        tests = labelled(values, coords).assign_attrs(problem.attrs(test=about | found))
+        family = int(in_memory(tests.p[0]).count()) * (len(problem.models) if is_shuffle else 1)
+        warn_if_too_few(1 / (1 + n_permutations), family, "Use more permutations.")
+        return tests
+
+    return Work(work.units, collect, work.table)
 
 
 def permutation_test(
@@ -41,7 +80,7 @@ def permutation_test(
     *,
     folds: Any = "story",
     null: Literal["sign-flip", "shuffle"] = "sign-flip",
-    n_permutations: int = 5000,
+    n_permutations: int = N_DRAWS,
     seed: int = 0,
     nuisance: Features | None = None,
     deconvolve: Deconvolve = "auto",
@@ -84,30 +123,21 @@ def permutation_test(
     coordinate ``deconvolved`` says which test each model had.
     """
     check_draws(n_permutations, seed)
-    n_permutations, seed = int(n_permutations), int(seed)
     if null not in ("sign-flip", "shuffle"):
         raise InputError(f"null must be 'sign-flip' or 'shuffle', not {null!r}.")
     check_deconvolve(deconvolve)
     if null == "shuffle" and (nuisance is not None or clusters or deconvolve is True):
         raise InputError("nuisance, clusters and deconvolve=True need null='sign-flip'.")
     problem = make_problem(epochs, features, folds, components, device, out)
-    overlaps = find_overlaps(epochs, problem, null != "shuffle" and deconvolve, out)
-    coords = problem.coords() | {"deconvolved": ("model", np.full(len(problem.models), bool(overlaps)))}
-    about: dict[str, Any] = {"null": null, "n_permutations": n_permutations, "seed": seed}
-    if null == "shuffle":
-        p = shuffle_test(Planner(problem, alphas, band_weights), n_permutations, seed, out)
-        values, family = {"p": p, "p_fdr": benjamini_hochberg(p)}, p
-    else:
-        nuisances = _join_nuisance(nuisance, problem, out)
-        clustering = make_clustering(problem.epochs, adjacency, cluster_threshold) if clusters else None
-        values, found = sign_flip_test(problem, nuisances, overlaps, n_permutations, seed, clustering, out)
-        values["p_fdr"], family = np.stack([benjamini_hochberg(p) for p in values["p"]]), values["p"][0]
-        about |= found | {"cluster_threshold": cluster_threshold if clusters else None}
-        if nuisances:
-            beyond = (
-                nuisances[model.name].name if model.name in nuisances else "" for model in problem.models
-            )
-            coords["nuisance"] = ("model", text(beyond))
-            about["nuisance"] = {space.name: space.contents for space in nuisances.values()}
-    warn_if_too_few(1 / (1 + n_permutations), int(np.isfinite(family).sum()), "Use more permutations.")
-    return labelled(values, coords).assign_attrs(problem.attrs(test=about))
+    work = plan_test(
+        Planner(problem, alphas, band_weights),
+        find_overlaps(epochs, problem, null != "shuffle" and deconvolve),
+        join_nuisances(nuisance, problem),
+        null=null,
+        n_permutations=int(n_permutations),
+        seed=int(seed),
+        clusters=clusters,
+        cluster_threshold=cluster_threshold,
+        adjacency=adjacency,
+    )
+    return in_memory(work.result(out))

@@ -9,8 +9,8 @@ from scipy import stats
 from meg_xr.encoding.fit import fit_units
 from meg_xr.encoding.folds import story_numbers
 from meg_xr.encoding.outputs import stored_choice
-from meg_xr.encoding.plans import Planner, batches
-from meg_xr.encoding.responses import Block
+from meg_xr.encoding.plans import Fitting, Planner, batches
+from meg_xr.encoding.responses import Responses
 from meg_xr.errors import InputError
 from meg_xr.inference import draws
 from meg_xr.inference.fdr import benjamini_hochberg
@@ -20,24 +20,24 @@ from meg_xr.kernels.decompose import Plan
 from meg_xr.kernels.shuffle import BLOCK_WORDS, Shuffler
 from meg_xr.kernels.sums import as_rows
 from meg_xr.kernels.tally import p_values
-from meg_xr.scheduling import Unit, run, task_memory
+from meg_xr.scheduling import Table, in_memory
 from meg_xr.schema import coords_on, labelled
-from meg_xr.store import Location, Output, Result
+from meg_xr.store import Output, Result, digest
 
 # Share of null targets with p at or below each level: the row for BERT context 5 in docs/error-rates.md.
 SHUFFLE_FALSE_POSITIVE_RATES = {0.05: 0.041, 0.01: 0.016, 0.001: 0.0036}
 
 
-def _shuffle(
+def _count(
     plan: Plan,
+    responses: Responses,
+    batch: int,
+    device: str,
     fit: Result,
-    block: Block,
     parts: np.ndarray,
     seed: int,
     numbers: range,
-    batch: int,
-    device: str,
-) -> Output:
+) -> np.ndarray:
     """``parts`` numbers each row's story within its fold; blocks move only within a part."""
     folds: list[list[Any]] = [[] for _ in plan.outer[0]]  # each story's rows, counted within its fold
     orders = []
@@ -48,65 +48,66 @@ def _shuffle(
                 # A short last block stays in place.
                 own.append(as_rows(rows & (np.cumsum(rows) <= n_blocks * BLOCK_WORDS)))
                 orders.append(draws.orders(seed, numbers, int(part), n_blocks))
-    if not orders:
-        raise InputError(f"The shuffle needs a story with {2 * BLOCK_WORDS} words in one fold.")
     shuffler = Shuffler(orders, device)
-    choice, counts = stored_choice(fit), np.empty(block.n_targets, np.float32)
-    for on_device, targets, cross, _, scale in batches(plan, block, batch, device):
-        responses, stories = to_numpy(cross.right), []
+    choice, counts = stored_choice(fit), np.empty(responses.n_targets, np.float32)
+    for on_device, targets, cross, _, scale in batches(plan, responses, batch, device):
+        values, stories = to_numpy(cross.right), []
         for own, (words, predicted, _) in zip(
             folds, ridge.predict(on_device, cross, choice[:, targets]), strict=True
         ):
             # The score is the mean of the folds' R², so each fold's products count against its own variance.
-            held_out = responses[as_rows(words)].T.astype(np.float32, order="C")
+            held_out = values[as_rows(words)].T.astype(np.float32, order="C")
             held_out -= held_out.mean(axis=1, keepdims=True)
             squares = column_dots(held_out.T, held_out.T)
             held_out /= np.where(squares > 0, squares, np.inf)[:, None]
             stories += [(held_out[:, rows], predicted[:, rows]) for rows in own]
         counts[targets] = np.where(np.isnan(scale), np.nan, shuffler.count_exceedances(stories))
-    return Output({"counts": counts})
+    return counts
 
 
-def shuffle_test(planner: Planner, n_draws: int, seed: int, out: Location | None) -> np.ndarray:
-    """Uncorrected p-values, (model, subject, sensor, time)."""
-    problem, memory = planner.problem, task_memory()
+def _shuffle(*arguments: Any) -> Output:
+    """As ``_count``, for a span of several ranges."""
+    counts = [
+        _count(*arguments[:-1], numbers) for numbers in draws.ranges(arguments[-1], draws.SHUFFLE_RANGE)
+    ]
+    return Output({"counts": np.sum(counts, axis=0)})
+
+
+def _p_values(results: list[Result], n_draws: int, n_spans: int, n_times: int) -> dict[str, np.ndarray]:
+    counts = [np.hstack([one.read("counts") for one in results[span::n_spans]]) for span in range(n_spans)]
+    return {"p": p_values(np.sum(counts, axis=0, dtype=float), n_draws).reshape(-1, n_times)}
+
+
+def shuffle_table(planner: Planner, n_draws: int, seed: int) -> Table:
+    """Uncorrected p-values."""
+    problem, spans = planner.problem, draws.spans(n_draws, draws.SHUFFLE_RANGE)
     if problem.epochs.sizes["session"] > 1:
         raise InputError("null='shuffle' takes one session. Select one, or average them.")
     parts = problem.folds.of_word + len(problem.folds.labels) * story_numbers(problem.words)
-    work: list[tuple[Any, Unit]] = []
-    for fitting, block, fit in fit_units(planner):
-        own, batch = parts[fitting.subject.words], fitting.shape.batch(memory, problem.device)
-        for numbers in draws.ranges(n_draws, draws.SHUFFLE_RANGE):
-            unit = Unit(
-                *(
-                    _shuffle,
-                    planner.plan(fitting, "predictions"),
-                    fit,
-                    block,
-                    own,
-                    seed,
-                    numbers,
-                    batch,
-                    problem.device,
-                ),
+    by_subject = {subject: parts[subject.words] for subject in problem.subjects}
+    if any(np.bincount(own).max() < 2 * BLOCK_WORDS for own in by_subject.values()):
+        raise InputError(f"The shuffle needs a story with {2 * BLOCK_WORDS} words in one fold.")
+
+    def cell(fitting: Fitting) -> tuple[Any, ...]:
+        name = digest(own := by_subject[fitting.subject])
+        units = [
+            planner.unit(
+                *(_shuffle, fitting, "predictions", block, fit, own, seed, span),
                 kind="shuffle",
-                place=fit.place | {"draws": len(numbers)},
-                label=f"{fitting.label(block)}, {draws.describe(numbers)}",
-                inputs={
-                    "fit": fit.key,
-                    "stories": own,
-                    "seed": seed,
-                    "draws": [numbers.start, numbers.stop],
-                    "version": 1,
-                },
-                memory=fitting.shape.least + 2 * len(numbers) * len(own),
+                label=f", {draws.describe(span)}",
+                place={"draws": len(span)},
+                inputs={"fit": fit.key, "stories": name, "seed": seed, "draws": [span.start, span.stop]},
+                memory=2 * min(len(span), draws.SHUFFLE_RANGE) * len(own),
+                size=8 * block.n_targets,
             )
-            work.append(((*fitting.index, block.sensors), unit))
-    results = run([unit for _, unit in work], out)
-    counts = np.zeros(problem.shape)
-    for place, unit in work:
-        counts[place] += results[unit].read("counts").reshape(-1, problem.shape[3])
-    return p_values(counts, n_draws)
+            for block, fit in zip(fitting.subject.blocks, fit_units(planner, fitting), strict=True)
+            for span in spans
+        ]
+        return units, n_draws, len(spans), problem.shape[3]
+
+    return Table(
+        _p_values, [[cell(fitting) for fitting in planner.fittings(model)] for model in problem.models]
+    )
 
 
 def masked_curves(scores: xr.Dataset, tests: xr.Dataset, *, level: float = 0.05) -> xr.Dataset:
@@ -114,9 +115,16 @@ def masked_curves(scores: xr.Dataset, tests: xr.Dataset, *, level: float = 0.05)
 
     ``curve`` is the fold-mean R², set to zero where ``p_fdr`` exceeds ``level``, averaged over sensors.
     Masking selects on the score, so ``p_curve`` has no valid error rate; ``population_test`` has.
+
+    Parameters
+    ----------
+    scores, tests
+        From ``encode`` and ``permutation_test``.
+    level
+        The largest ``p_fdr`` at which a score is kept.
     """
     score = scores.r2_fold.mean("fold")
-    curve = score.where((tests.p_fdr <= level) | score.isnull(), 0).mean("sensor")
+    curve = in_memory(score.where((tests.p_fdr <= level) | score.isnull(), 0).mean("sensor"))
     values = curve.transpose("model", "subject", "time").values.astype(float)
     p = np.full((values.shape[0], values.shape[2]), np.nan)
     if (n_subjects := values.shape[1]) > 1:

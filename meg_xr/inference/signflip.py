@@ -1,28 +1,29 @@
 """Units of work for the sign-flip null, per subject and for the group."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from meg_xr.encoding.costs import Shape
 from meg_xr.encoding.folds import story_numbers
 from meg_xr.encoding.lagged import Lagged, LaggedPlanner
 from meg_xr.encoding.models import Model, Rows
 from meg_xr.encoding.overlap import Overlap
 from meg_xr.encoding.problem import Problem
-from meg_xr.encoding.responses import Block
+from meg_xr.encoding.responses import Responses
 from meg_xr.errors import AnalysisWarning, InputError
 from meg_xr.inference import deconvolved, draws
 from meg_xr.kernels import signflip
 from meg_xr.kernels.arrays import normalise, to_device, to_numpy
 from meg_xr.kernels.clusters import Clustering
 from meg_xr.kernels.tally import Tally, draws_per_batch, p_values
-from meg_xr.scheduling import Task, Unit, run, task_memory
-from meg_xr.store import Location, Output, Result, digest
+from meg_xr.scheduling import Table, Task, Unit, Work, task_memory
+from meg_xr.store import Output, Result, digest
 
-_DECONVOLUTION_VERSION = 1
+_TASK_DRAWS = 10 * draws.SIGN_RANGE
+_RUN = 6  # subjects whose Q is summed in turn; several such runs go on at once
 _SUBJECT_NAMES = ("statistic", "p", "p_fwe", "p_cluster", "cluster")
 _GROUP_NAMES = ("group_statistic", "p_group", "p_group_fwe", "p_group_cluster", "group_cluster")
 
@@ -62,8 +63,6 @@ def _whiten(
     unwanted = None if nuisance is None else nuisance.load()
     cleaned, spread = signflip.clean(rows.load(), unwanted, words, blocks, test.block_folds)
     if np.count_nonzero(cleaned.kept) < 2:
-        if nuisance is None:
-            raise InputError(f"Cannot test {model}: its words do not reach into two folds' blocks.")
         raise InputError(
             f"Cannot test {model} beyond the nuisance features: they have as many dimensions as most folds have "
             "words, so nothing is left to test. Use fewer nuisance features, or larger folds."
@@ -74,56 +73,69 @@ def _whiten(
 
 
 def _products(
-    whitened: signflip.Whitened | deconvolved.Separation, block: Block, batch: int, device: str
+    whitened: signflip.Whitened | deconvolved.Separation, responses: Responses, batch: int, device: str
 ) -> Products:
     if isinstance(whitened, deconvolved.Separation):
-        *found, withheld = deconvolved.pair_products(whitened, block, device)
+        *found, withheld = deconvolved.pair_products(whitened, responses, device)
         return Products(found[0], found[1], whitened.about | {"withheld": withheld})
     on_device = to_device(whitened, device)
     parts = [
         signflip.pair_products(on_device, to_device(normalise(values, np.float32)[0], device))
-        for values in block.batches(batch)
+        for values in responses.batches(batch)
     ]
     about = {"ranked": whitened.ranked, "kept": float(whitened.credit[whitened.credit > 0].mean())}
     values, observed = zip(*parts, strict=True)
     return Products(np.concatenate(values), np.concatenate(observed), about)
 
 
-def _add(total: Products, one: Products) -> Products:
+def _add(totals: list[Products], parts: list[Products]) -> list[Products]:
     """A target that one subject lacks is tested in the others."""
-    both = total.observed + one.observed
-    return Products(
-        total.values + one.values, np.where(np.isnan(both), np.fmax(total.observed, one.observed), both), {}
-    )
+    sums = []
+    for total, one in zip(totals, parts, strict=True):
+        both = total.observed + one.observed
+        observed = np.where(np.isnan(both), np.fmax(total.observed, one.observed), both)
+        sums.append(Products(total.values + one.values, observed, {}))
+    return sums
 
 
-def _restudentise(total: Products) -> Products:
-    return Products(*signflip.studentise(total.values.copy(), total.observed), {})
+def _total(subjects: list[Any]) -> Any:
+    """Summing as the subjects go by keeps few Q in memory, however many of them there are."""
+    if len(subjects) > _RUN:
+        subjects = [_total(subjects[start : start + _RUN]) for start in range(0, len(subjects), _RUN)]
+    return reduce(lambda total, one: Task(_add, total, one), subjects)
 
 
-def _draw(parts: list[Products], test: Flipping, numbers: range) -> Output:
+def _restudentise(totals: list[Products]) -> list[Products]:
+    return [Products(*signflip.studentise(total.values.copy(), total.observed), {}) for total in totals]
+
+
+def _draw(parts: list[Products], test: Flipping, numbers: range, others: list[Output]) -> Output:
+    """``others`` have counted further draws."""
     observed = np.concatenate([part.observed for part in parts])
     tally = Tally(observed, test.clustering)
     pairs = signflip.cross_fold_pairs(test.block_folds)
-    signs = draws.signs(test.seed, numbers, len(test.block_folds))
     edges = np.cumsum([0, *(len(part.observed) for part in parts)])
-    for batch in np.array_split(signs, -(-len(signs) // draws_per_batch(len(observed)))):
-        pair_signs = to_device(signflip.pair_signs(batch, pairs), test.device)
-        null = np.empty((len(batch), len(observed)), np.float32)
-        for part, start, stop in zip(parts, edges, edges[1:], strict=False):
-            # Flipping the blocks by s and refitting gives s'Qs.
-            null[:, start:stop] = to_numpy(pair_signs @ to_device(part.values, test.device).T)
-        tally.add(null)
-    table = np.vstack([observed, tally.counts, tally.clusters])
+    for some in draws.ranges(numbers, draws.SIGN_RANGE):
+        signs = draws.signs(test.seed, some, len(test.block_folds))
+        for batch in np.array_split(signs, -(-len(signs) // draws_per_batch(len(observed)))):
+            pair_signs = to_device(signflip.pair_signs(batch, pairs), test.device)
+            null = np.empty((len(batch), len(observed)), np.float32)
+            for part, start, stop in zip(parts, edges, edges[1:], strict=False):
+                # Flipping the blocks by s and refitting gives s'Qs.
+                null[:, start:stop] = to_numpy(pair_signs @ to_device(part.values, test.device).T)
+            tally.add(null)
+    table = np.vstack(
+        [observed, tally.counts + sum(one.read("tally")[1:4] for one in others), tally.clusters]
+    )
     withheld = sum(part.about.get("withheld", 0) for part in parts)
     return Output({"tally": table.astype(np.float32)}, parts[0].about | {"withheld": withheld})
 
 
-def _reduce(results: list[Result], n_draws: int) -> np.ndarray:
-    """Statistic, three p-values and cluster numbers, each over targets."""
-    first = results[0].read("tally")
-    counts = sum(result.read("tally")[1:4].astype(float) for result in results)
-    return np.vstack([first[0], p_values(np.asarray(counts), n_draws), first[4]])
+def _maps(results: list[Result], n_draws: int, names: tuple[str, ...], n_times: int) -> dict[str, np.ndarray]:
+    """Statistic, three p-values and cluster numbers, as far as they are named."""
+    tallies = np.array([result.read("tally") for result in results], float)
+    rows = [tallies[0, 0], *p_values(tallies[:, 1:4].sum(axis=0), n_draws), tallies[0, 4]]
+    return {name: row.reshape(-1, n_times) for name, row in zip(names, rows, strict=False)}
 
 
 class SignFlipTest:
@@ -135,117 +147,125 @@ class SignFlipTest:
         seed: int,
         clustering: Clustering | None,
     ) -> None:
-        self.problem, self.n_draws, self._planner = problem, n_draws, LaggedPlanner(overlaps)
-        self.deconvolution: dict[str, dict[str, Any]] = {}
-        self.blocks, block_folds = signflip.cut_blocks(problem.folds.of_word, story_numbers(problem.words))
+        self._problem, self._n_draws, self._planner = problem, n_draws, LaggedPlanner(overlaps)
+        self._deconvolution: dict[str, dict[str, Any]] = {}
+        blocks, block_folds = signflip.cut_blocks(problem.folds.of_word, story_numbers(problem.words))
         if not block_folds.max():
-            raise InputError(
-                f"The test needs two folds of ten or more words; there are {len(self.blocks)} words."
-            )
-        self.test = Flipping(block_folds, seed, clustering, problem.device)
-        self._settings = {"seed": seed, "clusters": clustering and vars(clustering), "version": 1}
-        self._memory = task_memory()
-        self.tasks: list[Task] = []
+            raise InputError(f"The test needs two folds of ten or more words; there are {len(blocks)} words.")
+        self._blocks = {subject: blocks[subject.words] for subject in problem.subjects}
+        for subject, own in self._blocks.items():
+            if np.ptp(block_folds[own]) == 0:
+                raise InputError(
+                    f"Cannot test subject {subject.label}: their words are in one fold's blocks."
+                )
+        self._test = Flipping(block_folds, seed, clustering, problem.device)
+        self._settings = {"seed": seed, "clusters": clustering and digest(vars(clustering))}
+        self._n_targets, self._memory = problem.shape[2] * problem.shape[3], task_memory()
+        # A subject's Q, and with others the group's sum before and after it is added.
+        self._held = 4 * self._n_targets * signflip.cross_fold_pairs(block_folds).shape[1]
+        self._held *= 1 if len(problem.subjects) == 1 else 3
 
     def _units(
-        self, kind: str, parts: list[Task], name: str, inputs: dict[str, Any], memory: float, **place: str
+        self, kind: str, parts: Any, name: str, inputs: dict[str, Any], memory: float, **place: str
     ) -> list[Unit]:
-        units = [
-            Unit(
-                *(_draw, parts, self.test, numbers),
+        units = []
+        for span in draws.spans(self._n_draws, draws.SIGN_RANGE):
+            first, *others = draws.ranges(span, _TASK_DRAWS)
+            unit = Unit(
+                *(
+                    _draw,
+                    parts,
+                    self._test,
+                    first,
+                    [Task(_draw, parts, self._test, one, []) for one in others],
+                ),
                 kind=kind,
-                label=f"{name}, {draws.describe(numbers)}",
-                inputs=inputs | self._settings | {"draws": [numbers.start, numbers.stop]},
+                label=f"{name}, {draws.describe(span)}",
+                inputs=inputs | self._settings | {"draws": [span.start, span.stop]},
                 memory=memory,
-                place=place | {"draws": len(numbers)},
+                place=place | {"draws": len(span)},
+                size=20 * self._n_targets,
             )
-            for numbers in draws.ranges(self.n_draws, draws.SIGN_RANGE)
-        ]
-        self.tasks += units
+            units.append(unit)
         return units
 
-    def add_model(self, model: Model, nuisance: Model | None) -> list[list[Unit]]:
+    def _add_model(self, model: Model, nuisance: Model | None) -> list[list[Unit]]:
         """The units of each subject, and last those of the group."""
-        problem, test = self.problem, self.test
-        n_pairs = signflip.cross_fold_pairs(test.block_folds).shape[1]
-        whitened: dict[str, Task] = {}
-        units, members, totals = [], [], list[Task]()
-        plans = self._planner.plans(model, nuisance)
-        for subject in problem.subjects:
+        test, plans = self._test, self._planner.plans(model, nuisance)
+        whitened, units, members, products = dict[str, Task](), [], [], []
+        for subject, blocks in self._blocks.items():
             name = f"{model.name}, subject {subject.label}"
             rows, unwanted = model.rows[subject.label], nuisance.rows[subject.label] if nuisance else None
-            blocks = self.blocks[subject.words]
             inputs = {
                 "features": rows.content,
                 "nuisance": unwanted and unwanted.content,
                 "components": model.components,
                 "folds": digest(blocks, test.block_folds, np.diff(subject.words) > 0),
             }
-            width = model.n_features + (nuisance.n_features if nuisance else 0)
-            shape = Shape(len(subject.words), width, 0, problem.shape[3], weightings=0)
-            memory = shape.null(problem.shape[2], n_pairs, len(problem.subjects))
-            if lagged := plans.get(subject.label):
-                inputs["deconvolution"] = digest(lagged.content, _DECONVOLUTION_VERSION)
-                memory = max(memory, lagged.memory(shape, 4))
-                self.deconvolution[model.name] = lagged.describe(self.deconvolution.get(model.name))
-            arguments = (rows, unwanted, subject.words, blocks, test, name, model.components, lagged)
-            narrow = bool(lagged and lagged.is_narrow)
-            shared = whitened.setdefault(
-                digest(inputs), Task(_whiten, *arguments, memory=memory, one_thread=narrow)
+            shape = replace(
+                subject.shape, features=model.n_features + (nuisance.n_features if nuisance else 0)
             )
+            memory, holds = shape.null(self._held), shape.plan
+            if lagged := plans.get(subject.label):
+                solving, holds = lagged.memory(shape, 4)
+                inputs["deconvolution"], memory = lagged.content, max(memory, solving)
+                self._deconvolution[model.name] = lagged.describe(self._deconvolution.get(model.name))
+            arguments = (rows, unwanted, subject.words, blocks, test, name, model.components, lagged)
+            costs: dict[str, Any] = {"memory": memory, "one_thread": bool(lagged and lagged.is_narrow)}
+            shared = whitened.setdefault(digest(inputs), Task(_whiten, *arguments, **costs))
             batch = shape.batch(self._memory - memory / 2, test.device)
-            parts = [
-                Task(_products, shared, block, batch, test.device, one_thread=narrow)
-                for block in subject.blocks
-            ]
+            costs |= {"model": model.name, "holds": self._held + holds}
+            products.append(
+                [Task(_products, shared, one.read, batch, test.device, **costs) for one in subject.blocks]
+            )
             inputs["epochs"] = digest([block.content for block in subject.blocks])
             units.append(
-                self._units("null", parts, name, inputs, memory, model=model.name, subject=subject.label)
+                self._units(
+                    "null", products[-1], name, inputs, memory, model=model.name, subject=subject.label
+                )
             )
-            # Summing as the subjects go by keeps one Q in memory, however many of them there are.
-            totals = [Task(_add, *pair) for pair in zip(totals, parts, strict=True)] if totals else parts
-            self.tasks += totals
             members.append(digest(inputs))
         if len(members) == 1:
             return [*units, units[0]]
-        parts = [Task(_restudentise, total) for total in totals]
+        total = Task(_restudentise, _total(products))
         return [
             *units,
-            self._units("group", parts, model.name, {"subjects": digest(sorted(members))}, memory),
+            self._units("group", total, model.name, {"subjects": digest(sorted(members))}, memory),
         ]
 
-
-def sign_flip_test(
-    problem: Problem,
-    nuisances: dict[str, Model],
-    overlaps: dict[str, Overlap],
-    n_draws: int,
-    seed: int,
-    clustering: Clustering | None,
-    out: Location | None,
-) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    """Bare result arrays by name, and what the report should say about the test."""
-    test = SignFlipTest(problem, overlaps, n_draws, seed, clustering)
-    by_model = [test.add_model(model, nuisances.get(model.name)) for model in problem.models]
-    results = run(test.tasks, out)
-    n_models, n_subjects, *grid = problem.shape
-    table = np.empty((len(_SUBJECT_NAMES), n_models, n_subjects + 1, *grid))
-    ranked = []
-    for number, (model, by_subject) in enumerate(zip(problem.models, by_model, strict=True)):
-        for position, units in enumerate(by_subject):
-            table[:, number, position] = _reduce([results[unit] for unit in units], n_draws).reshape(
-                -1, *grid
+    def plan(self, nuisances: dict[str, Model]) -> Work[tuple[dict[str, Any], dict[str, Any]]]:
+        """Its value is the bare result arrays by name, and what the report should say about the test."""
+        models, n_times = self._problem.models, self._problem.shape[3]
+        by_model = [self._add_model(model, nuisances.get(model.name)) for model in models]
+        wanted, n_blocks = len(_SUBJECT_NAMES) if self._test.clustering else 3, len(self._test.block_folds)
+        subjects, group = (
+            Table(
+                _maps,
+                [
+                    [(units, self._n_draws, names[:wanted], n_times) for units in own[part]]
+                    for own in by_model
+                ],
             )
-        about = [results[units[0]].attrs for units in by_subject[:-1]]
-        ranked += [model.name] * any(one["ranked"] for one in about)
-        if (kept := min(one["kept"] for one in about)) < 0.5:
-            message = f"Power is low for {model.name!r}: the nuisance features use {1 - kept:.0%} of each fold's words."
-            warnings.warn(message, AnalysisWarning, stacklevel=3)
-        deconvolved.warn_of_withheld_times(model.name, about)
-    n_blocks = len(test.test.block_folds)
-    if 2.0 ** (1 - n_blocks) > draws.LEVEL:
-        draws.warn_if_too_few(2.0 ** (1 - n_blocks), 1, f"The words make only {n_blocks} blocks.")
-    wanted = len(_SUBJECT_NAMES) if clustering else 3
-    values = dict(zip(_SUBJECT_NAMES[:wanted], table[:, :, :-1], strict=False))
-    values |= dict(zip(_GROUP_NAMES[:wanted], table[:, :, -1], strict=False))
-    return values, {"n_blocks": n_blocks, "ranked": ranked, "deconvolution": test.deconvolution}
+            for names, part in ((_SUBJECT_NAMES, slice(-1)), (_GROUP_NAMES, slice(-1, None)))
+        )
+        about = {"n_blocks": n_blocks, "deconvolution": self._deconvolution}
+
+        def collect(results: dict[Any, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+            ranked = []
+            for model, own in zip(models, by_model, strict=True):
+                found = [results[units[0]].attrs for units in own[:-1]]
+                ranked += [model.name] * any(one["ranked"] for one in found)
+                if (kept := min(one["kept"] for one in found)) < 0.5:
+                    message = f"the nuisance features use {1 - kept:.0%} of each fold's words."
+                    warnings.warn(
+                        f"Power is low for {model.name!r}: {message}", AnalysisWarning, stacklevel=5
+                    )
+                deconvolved.warn_of_withheld_times(model.name, found)
+            if 2.0 ** (1 - n_blocks) > draws.LEVEL:
+                draws.warn_if_too_few(2.0 ** (1 - n_blocks), 1, f"The words make only {n_blocks} blocks.")
+            values = subjects.arrays(results) | {
+                name: own[:, 0] for name, own in group.arrays(results).items()
+            }
+            return values, about | {"ranked": ranked}
+
+        return Work(subjects.units + group.units, collect, subjects)

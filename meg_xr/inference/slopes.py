@@ -1,6 +1,5 @@
 """``slopes``: signed, unshrunk regression effects of a few features."""
 
-import json
 import warnings
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,25 +7,23 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from meg_xr.encoding.costs import Shape
 from meg_xr.encoding.lagged import MAX_UNKNOWNS, Lagged, LaggedPlanner
-from meg_xr.encoding.models import Model, Rows, join
-from meg_xr.encoding.overlap import Deconvolve, Layout, Overlap, check_deconvolve, find_overlaps, read_epochs
-from meg_xr.encoding.problem import NO_FOLDS, make_problem
-from meg_xr.encoding.responses import Block
+from meg_xr.encoding.models import Model, Rows
+from meg_xr.encoding.overlap import Deconvolve, Layout, check_deconvolve, find_overlaps, read_epochs
+from meg_xr.encoding.problem import NO_FOLDS, Problem, make_problem
+from meg_xr.encoding.responses import Responses
 from meg_xr.errors import AnalysisWarning, InputError
 from meg_xr.inference.deconvolved import warn_of_undetermined_times
 from meg_xr.kernels import deconvolution
 from meg_xr.kernels.arrays import normalise
 from meg_xr.kernels.regression import Collinear, Regression, regression
 from meg_xr.kernels.stitching import Stitcher, Terms
-from meg_xr.scheduling import Task, Unit, run
+from meg_xr.scheduling import Table, Task, Unit, Work, in_memory
 from meg_xr.schema import SENSOR_CHUNK, check_dims, labelled
-from meg_xr.store import Location, Output, digest
+from meg_xr.store import Location, Output, Result, digest
 
 MAX_COLUMNS = 1000
 _OFFSET_ERRORS = 4
-_VERSION = 1
 
 
 class NoSlopes(InputError):
@@ -103,21 +100,21 @@ def _over_lags(fit: Regression | Collinear, lagged: Lagged, nuisance: Rows | Non
     )
 
 
-def _slopes(fit: Regression | _Lagged | Collinear, block: Block) -> Output:
+def _slopes(fit: Regression | _Lagged | Collinear, responses: Responses) -> Output:
     """(feature, sensor, time)"""
     if isinstance(fit, Collinear):
         return Output({}, {"collinear": fit.columns})
-    n_times, parts = block.data.array.shape[3], []
+    n_times, parts = responses.n_times, []
     if isinstance(fit, Regression):
-        for values in block.batches(SENSOR_CHUNK * n_times):
-            responses, shift, scale = normalise(values, np.float64)
-            coefficients = np.vstack([scale * (fit.scores.T @ responses) / len(responses), shift + 0 * scale])
+        for values in responses.batches(SENSOR_CHUNK * n_times):
+            scaled, shift, scale = normalise(values, np.float64)
+            coefficients = np.vstack([scale * (fit.scores.T @ scaled) / len(scaled), shift + 0 * scale])
             parts.append(fit.mapping @ coefficients)
         return Output({"slopes": np.hstack(parts).reshape(len(fit.mapping), -1, n_times)})
     layout, track, events = fit.layout, fit.layout.track, fit.events
     has_offset = False
     stitcher = Stitcher(layout.epochs, len(layout.track.window), len(track.observed), fit.stitching)
-    for epochs, scale in read_epochs(block, layout.phases):
+    for epochs, scale in read_epochs(responses, layout.phases):
         signal, terms = stitcher(epochs)
         signal = track.centred(signal.astype(float))
         sums = _sums(signal, events, track)
@@ -170,77 +167,80 @@ def slopes(
     check_deconvolve(deconvolve)
     check_dims(features, "The features of a regression", ("word", "feature"), ("subject",))
     problem = make_problem(epochs, features, NO_FOLDS, None, "cpu", out)
-    model, (_, n_subjects, n_sensors, n_times) = problem.models[0], problem.shape
-    unwanted = None
-    if nuisance is not None:
-        label = str(getattr(nuisance, "name", None) or "nuisance")
-        unwanted = join(label, nuisance, problem.words, problem.subjects, out)
-    overlaps = find_overlaps(epochs, problem, deconvolve, out)
-    _check_width(model, overlaps)
-    plans = LaggedPlanner(overlaps, whole=True).plans(model, unwanted)
-    shared, work, described = dict[str, Task](), [], None
-    for position, subject in enumerate(problem.subjects):
-        rows, other = model.rows[subject.label], unwanted.rows[subject.label] if unwanted else None
-        inputs: dict[str, Any] = {
-            "features": rows.content,
-            "nuisance": other and other.content,
-            "version": _VERSION,
-        }
-        shape = Shape(
-            len(subject.words), model.n_features + (unwanted.n_features if unwanted else 0), 0, n_times, 0
-        )
-        memory = max(shape.design, 2 * shape.reading)
-        fit = Task(_regression, rows, other)
-        if lagged := plans.get(subject.label):
-            inputs["deconvolution"], described = lagged.content, lagged.describe(described)
-            memory = max(memory, lagged.memory(shape, 8))
-            fit = Task(_over_lags, fit, lagged, other, memory=memory)
-        fit = shared.setdefault(digest(inputs), fit)
-        for block in subject.blocks:
-            label = f"{model.name}, subject {subject.label}, {block.name}"
-            named = inputs | {"epochs": block.content}
-            work.append(
-                (
-                    position,
-                    block.sensors,
-                    Unit(_slopes, fit, block, kind="slopes", label=label, inputs=named, memory=memory),
-                )
-            )
-    results = run([unit for *_, unit in work], out)
-    values = np.empty((n_subjects, model.n_features, n_sensors, n_times), np.float32)
-    for position, sensors, unit in work:
-        if columns := results[unit].attrs.get("collinear"):
-            others = "each other, a constant or the nuisance" if unwanted else "each other or a constant"
-            raise NoSlopes(
-                f"The columns {', '.join(map(repr, model.columns[columns][:20]))} follow from {others} in the words "
-                f"of subject {problem.subjects[position].label}, so they have no slopes of their own. Leave one "
-                "out; only one set of one-hot columns may be complete."
-            )
-        values[position, :, sensors] = results[unit].read("slopes")
-    if any(result.attrs.get("undetermined") for result in results.values()):
-        warn_of_undetermined_times(model.name)
-    if any(result.attrs.get("offset") for result in results.values()):
-        message = (
-            "The signal has an offset or drift and no high-pass. As in MNE's linear_regression_raw, the slopes take "
-            "that for a response. Give the epochs an l_freq or a baseline."
-        )
-        warnings.warn(message, AnalysisWarning, stacklevel=2)
-    coords = problem.coords(models=False)
-    coords |= {
-        "feature": model.columns,
-        "deconvolved": ("feature", np.full(model.n_features, bool(overlaps))),
-    }
-    about = {"deconvolution": described, "nuisance": unwanted and unwanted.contents}
-    attrs = {name: value for name, value in problem.attrs().items() if name != "features"}
-    return labelled({"slope": values}, coords).assign_attrs(
-        attrs | {"slopes": json.dumps({model.name: about})}
+    planner = LaggedPlanner(find_overlaps(epochs, problem, deconvolve), whole=True)
+    unwanted = None if nuisance is None else problem.join(nuisance)
+    return in_memory(plan_slopes(problem, planner, problem.models[0], unwanted).result(out))
+
+
+def _joined(results: list[Result], shape: tuple[int, ...]) -> dict[str, np.ndarray]:
+    if results[0].attrs.get("collinear"):
+        return {"slope": np.full(shape, np.nan, np.float32)}
+    return {"slope": np.concatenate([one.read("slopes") for one in results], axis=1, dtype=np.float32)}
+
+
+def plan_slopes(
+    problem: Problem, planner: LaggedPlanner, model: Model, nuisance: Model | None
+) -> Work[xr.Dataset]:
+    most = min(
+        [MAX_COLUMNS, *(MAX_UNKNOWNS // one.lags(one.coarsest)[0] - 5 for one in planner.overlaps.values())]
     )
-
-
-def _check_width(model: Model, overlaps: dict[str, Overlap]) -> None:
-    most = min([MAX_COLUMNS, *(MAX_UNKNOWNS // one.lags(one.coarsest)[0] - 5 for one in overlaps.values())])
     if model.n_features > most:
         raise NoSlopes(
             f"Features {model.name!r} have {model.n_features} columns, and slopes of these epochs take at most "
             f"{most}. Test a wide space with permutation_test."
         )
+    plans, shared, cells, described = planner.plans(model, nuisance), dict[str, Task](), [], None
+    for subject in problem.subjects:
+        rows, other = model.rows[subject.label], nuisance.rows[subject.label] if nuisance else None
+        inputs: dict[str, Any] = {"features": rows.content, "nuisance": other and other.content}
+        shape = replace(subject.shape, features=model.n_features + (nuisance.n_features if nuisance else 0))
+        memory, holds = max(shape.design, 2 * shape.reading), shape.plan
+        fit = Task(_regression, rows, other)
+        if lagged := plans.get(subject.label):
+            inputs["deconvolution"], described = lagged.content, lagged.describe(described)
+            solving, holds = lagged.memory(shape, 8)
+            fit = Task(_over_lags, fit, lagged, other, memory=(memory := max(memory, solving)))
+        fit = shared.setdefault(digest(inputs), fit)
+        units = [
+            Unit(
+                *(_slopes, fit, block.read),
+                kind="slopes",
+                label=f"{model.name}, subject {subject.label}, {block.name}",
+                inputs=inputs | {"epochs": block.content},
+                size=8 * model.n_features * block.n_targets,
+                memory=memory,
+                model=model.name,
+                holds=holds,
+            )
+            for block in subject.blocks
+        ]
+        cells.append((units, (model.n_features, *problem.shape[2:])))
+    table = Table(_joined, [cells])
+
+    def collect(results: dict[Any, Any]) -> xr.Dataset:
+        for subject, (units, _) in zip(problem.subjects, cells, strict=True):
+            if columns := results[units[0]].attrs.get("collinear"):
+                others = "each other, a constant or the nuisance" if nuisance else "each other or a constant"
+                raise NoSlopes(
+                    f"The columns {', '.join(map(repr, model.columns[columns][:20]))} follow from {others} in the "
+                    f"words of subject {subject.label}, so they have no slopes of their own. Leave one out; only one "
+                    "set of one-hot columns may be complete."
+                )
+        if any(results[unit].attrs.get("undetermined") for unit in table.units):
+            warn_of_undetermined_times(model.name)
+        if any(results[unit].attrs.get("offset") for unit in table.units):
+            message = (
+                "The signal has an offset or drift and no high-pass. As in MNE's linear_regression_raw, the slopes "
+                "take that for a response. Give the epochs an l_freq or a baseline."
+            )
+            warnings.warn(message, AnalysisWarning, stacklevel=4)
+        coords = problem.coords(models=False)
+        coords |= {
+            "feature": model.columns,
+            "deconvolved": ("feature", np.full(model.n_features, bool(plans))),
+        }
+        about = {model.name: {"deconvolution": described, "nuisance": nuisance and nuisance.contents}}
+        attrs = {name: value for name, value in problem.attrs(slopes=about).items() if name != "features"}
+        return labelled({"slope": table.arrays(results)["slope"][0]}, coords).assign_attrs(attrs)
+
+    return Work(table.units, collect, table)

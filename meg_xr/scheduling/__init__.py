@@ -1,19 +1,26 @@
-"""Run the units of work that are missing, on the active Dask client or in this process."""
+"""Turn the missing units of work into a Dask graph, and run it on the active client or in this process."""
 
-from meg_xr.scheduling.executors import active_client, task_memory
-from meg_xr.scheduling.parcels import Parcel, ship
-from meg_xr.scheduling.runner import Observer, in_threads, observe, run
-from meg_xr.scheduling.tasks import PREPARATORY, Task, Unit
+from meg_xr.scheduling.arrays import Maps, Table, in_memory, ship
+from meg_xr.scheduling.graph import Loader
+from meg_xr.scheduling.runner import Observer, Work, observe, raise_failures, rehearsal, run
+from meg_xr.scheduling.tasks import PREPARATORY, Read, Task, Unit
+from meg_xr.scheduling.workers import active_client, task_memory
 
 __all__ = [
     "PREPARATORY",
+    "Loader",
+    "Maps",
     "Observer",
-    "Parcel",
+    "Read",
+    "Table",
     "Task",
     "Unit",
+    "Work",
     "active_client",
-    "in_threads",
+    "in_memory",
     "observe",
+    "raise_failures",
+    "rehearsal",
     "run",
     "ship",
     "task_memory",

@@ -1,21 +1,22 @@
-"""Find the units that are missing, and run them in order with a bounded amount of work in flight."""
+"""Find which units of a plan are missing, and have them computed."""
 
-import logging
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, Protocol
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeVar
+
+import psutil
 
 from meg_xr.errors import InputError, WorkError
-from meg_xr.scheduling.executors import Executor, Threads, Workers, active_client, next_finished
+from meg_xr.scheduling.graph import Graph
 from meg_xr.scheduling.journal import explain
-from meg_xr.scheduling.tasks import Call, Task, Unit, in_order
+from meg_xr.scheduling.tasks import Task, Unit, in_order, largest
+from meg_xr.scheduling.workers import Workers, active_client, in_threads, task_memory
 from meg_xr.store import Folder, Location, Stored, open_unit
 
-log = logging.getLogger("meg_xr")
-
-_LOOKAHEAD = 6  # in slots: how far past a blocked task others may start, which bounds the values held
+Value = TypeVar("Value")
+_INSPECTIONS = 32  # tasks among which the stored units are checked
 
 
 class Observer(Protocol):
@@ -25,6 +26,16 @@ class Observer(Protocol):
 
 _observers: ContextVar[tuple[Observer, ...]] = ContextVar("observers", default=())
 _owned = ContextVar("owned", default=False)
+_rehearsed: ContextVar[list[Task] | None] = ContextVar("rehearsed", default=None)
+
+
+@contextmanager
+def _setting(variable: ContextVar[Any], value: Any) -> Iterator[Any]:
+    token = variable.set(value)
+    try:
+        yield value
+    finally:
+        variable.reset(token)
 
 
 @contextmanager
@@ -33,135 +44,92 @@ def observe(observer: Observer, *, owns: bool = False) -> Iterator[None]:
 
     ``owns`` says that it records which units are in use, so that ``clean`` may remove them once they are not.
     """
-    observers, owned = _observers.set((*_observers.get(), observer)), _owned.set(owns or _owned.get())
-    try:
+    with _setting(_observers, (*_observers.get(), observer)), _setting(_owned, owns or _owned.get()):
         yield
-    finally:
-        _observers.reset(observers)
-        _owned.reset(owned)
+
+
+def rehearsal() -> Any:
+    """A context in which ``run`` computes nothing: it adds its tasks to the list yielded, and assumes their values."""
+    return _setting(_rehearsed, [])
+
+
+@dataclass
+class Work(Generic[Value]):
+    """The units of an analysis, and how to make its value from their results."""
+
+    units: Sequence[Task]
+    collect: Callable[[dict[Any, Any]], Value]
+    table: Any = None  # the ``Table`` that later units may take maps from
+
+    def result(self, out: Location | None, **options: bool) -> Value:
+        return self.collect(run(self.units, out, **options))
 
 
 def run(
     tasks: Sequence[Task], out: Location | None = None, *, keep_going: bool = False, here: bool = False
-) -> dict[Unit, Any]:
-    """The ``Result`` of every unit among ``tasks`` and their needs, computing only what ``out`` lacks.
+) -> dict[Any, Any]:
+    """The values of ``tasks``, and the ``Result`` of every unit that they need, computing only what ``out`` lacks.
 
-    Tasks start in the order given; one that no missing unit needs is skipped. A failure does not stop
-    unrelated units, and is raised at the end or, with ``keep_going``, returned in the result's place.
-    ``here`` keeps the work in this process although a client is active.
+    A failure does not stop unrelated tasks, and is raised at the end or, with ``keep_going``, returned in the
+    value's place. ``here`` keeps the work in this process although a client is active.
     """
+    everything = in_order(tasks)
+    if (rehearsed := _rehearsed.get()) is not None:
+        rehearsed += everything
+        return {task: task.assumed() for task in everything if task.assumed}
     folder = None if out is None else Folder.claim(out)
     client = None if here else active_client()
-    everything = in_order(tasks)
     units = [task for task in everything if isinstance(task, Unit)]
-    results: dict[Any, Any] = _find_stored(units, folder, client) if folder else {}
-    pending = [unit for unit in units if unit not in results]
-    for observer in _observers.get():
-        observer.planned(units, pending)
-
-    def finished(task: Task, error: Exception | None) -> None:
-        if isinstance(task, Unit):
-            for observer in _observers.get():
-                observer.finished(task, error)
-
-    needed = set(in_order(pending, done=results.__contains__))
-    _execute([task for task in everything if task in needed], results, folder, client, finished)
-    failed = {unit: results[unit] for unit in units if isinstance(results[unit], Exception)}
-    if failed and not keep_going:
-        raise _summary(failed)
-    return {unit: results[unit] for unit in units}
+    values: dict[Any, Any] = _find_stored(units, folder, client) if folder and units else {}
+    for observer in _observers.get() if units else ():
+        observer.planned(units, [unit for unit in units if unit not in values])
+    _compute([task for task in dict.fromkeys([*tasks, *units]) if task not in values], values, folder, client)
+    if not keep_going:
+        raise_failures({task: values[task] for task in (*units, *tasks)})
+    return values
 
 
-def in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-    """``function`` of each item, on this process's cores: for work too small to store or to send away."""
-    tasks, values = [Task(function, item) for item in items], dict[Task, Any]()
-    _execute(tasks, values, None, None, lambda task, error: None)
-    for error in (value for value in values.values() if isinstance(value, Exception)):
-        raise error
-    return [values[task] for task in tasks]
-
-
-def _summary(failed: dict[Unit, Exception]) -> Exception:
+def raise_failures(values: dict[Any, Any]) -> None:
+    if not (failed := {task: error for task, error in values.items() if isinstance(error, Exception)}):
+        return
     unit, error = next(iter(failed.items()))
-    if isinstance(error, InputError):
-        return error
+    if isinstance(error, InputError) or not isinstance(unit, Unit):
+        raise error
     others = f" So did {len(failed) - 1} other units." if len(failed) > 1 else ""
     cause = str(error) if isinstance(error, WorkError) else f"{type(error).__name__}: {error}."
-    summary = WorkError(f"The {unit.kind} unit for {unit.label} failed: {cause}{others}")
-    summary.__cause__ = error
-    return summary
+    raise WorkError(f"The {unit.kind} unit for {unit.label} failed: {cause}{others}") from error
 
 
-def _inspect(folder: Folder, names: list[tuple[str, str]]) -> list[tuple[Stored | None, bool]]:
+def _compute(wanted: list[Task], values: dict[Task, Any], folder: Folder | None, client: Any) -> None:
+    def settle(outcomes: dict[Task, Any]) -> None:
+        values.update(outcomes)
+        for unit in (task for task in outcomes if isinstance(task, Unit)):
+            for observer in _observers.get():
+                observer.finished(unit, values[unit] if isinstance(values[unit], Exception) else None)
+
+    if wanted:
+        execute = Workers(client, folder).run if client else in_threads
+        room = task_memory() if client else psutil.virtual_memory().available
+        budget = (room - largest(in_order(wanted, values))[0]) / 2
+        execute(Graph(wanted, values, folder, budget, _owned.get()), settle)
+
+
+def _inspect(folder: Folder, names: list[tuple[str, str]]) -> list[Stored | None]:
     units = [open_unit(folder, kind, key) for kind, key in names]
-    return [(unit, unit is not None and unit.is_intact()) for unit in units]
+    return [unit if unit and unit.is_intact() else None for unit in units]
 
 
 def _find_stored(units: list[Unit], folder: Folder, client: Any) -> dict[Unit, Stored]:
     """The units that are in the folder and read back whole. The checking is spread like any work."""
     listed = {kind: set(folder.names(f"units/{kind}")) for kind in {unit.kind for unit in units}}
     claimed = [unit for unit in units if f"{unit.key}.json" in listed[unit.kind]]
-    batches = [claimed[start::8] for start in range(min(8, len(claimed)))]
+    batches = [claimed[start::_INSPECTIONS] for start in range(min(_INSPECTIONS, len(claimed)))]
     checks = [Task(_inspect, folder, [(unit.kind, unit.key) for unit in batch]) for batch in batches]
-    answers: dict[Any, Any] = {}
-    _execute(checks, answers, folder, client, lambda task, error: None)
-    found, damaged = {}, set()
+    answers, found = dict[Task, Any](), {}
+    _compute(checks, answers, folder, client)
     for batch, check in zip(batches, checks, strict=True):
         if isinstance(answers[check], Exception):
             raise WorkError(f"Cannot read {folder.location}: {answers[check]}") from answers[check]
-        for unit, (stored, intact) in zip(batch, answers[check], strict=True):
-            if intact:
-                found[unit] = stored
-            else:
-                damaged.add(unit)
-    explain(folder, units, found, damaged)
+        found |= {unit: stored for unit, stored in zip(batch, answers[check], strict=True) if stored}
+    explain(folder, units, found, set(claimed) - found.keys())
     return found
-
-
-def _execute(
-    tasks: list[Task],
-    values: dict[Task, Any],
-    folder: Folder | None,
-    client: Any,
-    finished: Callable[[Task, Exception | None], None],
-) -> None:
-    """Run ``tasks``, adding to ``values`` the outcome of each unit and of each task that nothing needs."""
-    if not tasks:
-        return
-    largest = max(tasks, key=lambda task: task.memory)
-    executor: Executor = Workers(client, folder) if client else Threads(len(tasks), largest.memory)
-    users = Counter(need for task in tasks for need in task.needs)
-    waiting = dict(enumerate(tasks))
-    running: dict[Any, Task] = {}
-
-    def settle(task: Task, value: Any) -> None:
-        values[task] = value
-        for need in task.needs:
-            users[need] -= 1
-            if not users[need] and not isinstance(need, Unit):
-                del values[need]
-        finished(task, value if isinstance(value, Exception) else None)
-
-    try:
-        what = f"The {largest.kind} unit for {largest.label}" if isinstance(largest, Unit) else "This work"
-        executor.require(largest.memory, what)
-        while waiting or running:
-            head = next(iter(waiting), 0)
-            for position in range(head, head + _LOOKAHEAD * executor.slots):
-                task = waiting.get(position)
-                if task is None or len(running) >= executor.slots or any(n not in values for n in task.needs):
-                    continue
-                del waiting[position]
-                needs = [values[need] for need in task.needs]
-                if errors := [value for value in needs if isinstance(value, Exception)]:
-                    settle(task, errors[0])
-                else:
-                    running[executor.submit(Call(task, folder, _owned.get()), needs)] = task
-                del needs
-            if running:
-                future = next_finished(executor, len(running))
-                task = running.pop(future)
-                settle(task, executor.outcome(future, fetch=isinstance(task, Unit) or not users[task]))
-                del future
-    finally:
-        executor.close(list(running))

@@ -1,7 +1,7 @@
 """The only code that writes zarr: output folders, checksummed units of work and whole datasets."""
 
 from meg_xr.store.datasets import open_local_dataset, read_dataset, write_dataset
-from meg_xr.store.digests import code_digest, digest, file_digest
+from meg_xr.store.digests import code_digest, digest, file_digest, row_digests
 from meg_xr.store.folder import FORMAT, Folder, Location, atomic_file, is_scratch, library_versions
 from meg_xr.store.lazy import from_units, lazy_digest
 from meg_xr.store.locks import has_ended, locked, this_process
@@ -28,6 +28,7 @@ __all__ = [
     "open_unit",
     "read_dataset",
     "remove_unused",
+    "row_digests",
     "this_process",
     "write_dataset",
     "write_unit",

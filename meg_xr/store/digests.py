@@ -61,6 +61,12 @@ def _feed(hasher: xxhash.xxh3_128, value: Any) -> None:
         raise TypeError(f"Cannot digest a {type(value).__name__}.")
 
 
+def row_digests(table: np.ndarray) -> np.ndarray:
+    """A number for each row's content, so that any selection of rows is named without another pass."""
+    seed, rows = xxhash.xxh3_64_intdigest(table.dtype.str.encode()), np.ascontiguousarray(table)
+    return np.fromiter((xxhash.xxh3_64_intdigest(row, seed) for row in rows), np.uint64, len(rows))
+
+
 def _cell(item: Any) -> str | list[str]:
     """A missing value is not the word "None", and a long array prints with a gap."""
     if isinstance(item, str):

@@ -19,7 +19,7 @@ from meg_xr.encoding.responses import sensor_blocks
 from meg_xr.errors import InputError
 from meg_xr.inference.draws import SHUFFLE_RANGE, SIGN_RANGE
 from meg_xr.kernels.signflip import cross_fold_pairs, cut_blocks
-from meg_xr.scheduling.executors import require_memory
+from meg_xr.scheduling.workers import require_memory
 from meg_xr.store import Folder
 from meg_xr.study.analysis import SLOPE_COLUMNS
 from meg_xr.study.compute import worker_size

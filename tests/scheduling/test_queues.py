@@ -11,7 +11,7 @@ import pytest
 
 import meg_xr as mx
 from meg_xr.scheduling import Task, Unit, queues, run, task_memory
-from meg_xr.scheduling.executors import usable_memory
+from meg_xr.scheduling.workers import usable_memory
 from meg_xr.store import Output
 
 QUEUED = "echo 7"

@@ -1,0 +1,96 @@
+"""Get arrays to the workers without copying them into every task, and make arrays of the units' results."""
+
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+from dask.task_spec import Task as Node
+
+from meg_xr.scheduling.runner import run
+from meg_xr.scheduling.tasks import Task, Unit, tasks_in
+from meg_xr.scheduling.workers import active_client
+from meg_xr.store import Location, Output, Stored, digest
+
+Labelled = TypeVar("Labelled", xr.Dataset, xr.DataArray)
+
+
+def ship(array: Any, out: Location | None, label: str, chunks: tuple[int, ...] | None = None) -> Any:
+    """An array that workers can read: one in memory is written once to ``out`` if a cluster will need it."""
+    if out is None or active_client() is None or not isinstance(array, np.ndarray):
+        return array
+    output = Output({"data": array}, chunks={"data": chunks or array.shape})
+    unit = Unit(lambda: output, kind="input", label=label, inputs={"content": array, "chunks": chunks})
+    return run([unit], out, here=True)[unit].lazy("data")
+
+
+def in_memory(results: Labelled) -> Labelled:
+    """Read lazy results in this process, also while a client is active."""
+    return results.compute(scheduler="threads")
+
+
+class Maps(NamedTuple):
+    """A (subject, sensor, time) array or the task that gives it, and a name for its content."""
+
+    values: Any
+    content: str = ""
+
+
+@dataclass
+class Table:
+    """Results by model and subject. ``function(results, *arguments)`` gives the named arrays of one such cell.
+
+    A cell lists its units, and then any further arguments.
+    """
+
+    function: Callable[..., dict[str, np.ndarray]]
+    cells: list[list[tuple[Any, ...]]]
+
+    @property
+    def units(self) -> list[Unit]:
+        return list(tasks_in(self.cells))
+
+    def arrays(self, results: dict[Any, Any]) -> dict[str, Any]:
+        """Each over (model, subject, ...). They are lazy if the units are stored."""
+        calls = {
+            (row, column): partial(self.function, [results[unit] for unit in units], *arguments)
+            for row, cells in enumerate(self.cells)
+            for column, (units, *arguments) in enumerate(cells)
+        }
+        first, shape = calls[0, 0](), (len(self.cells), len(self.cells[0]))
+        if not isinstance(calls[0, 0].args[0][0], Stored):
+            arrays = {name: np.empty(shape + one.shape, one.dtype) for name, one in first.items()}
+            for index, call in calls.items():
+                for name, one in (call() if any(index) else first).items():
+                    arrays[name][index] = one
+            return arrays
+        token = uuid.uuid4().hex
+        cells = {index: Node((f"results-{token}", *index), call) for index, call in calls.items()}
+
+        def lazy(name: str, one: np.ndarray) -> da.Array:
+            nodes = [
+                Node((f"{name}-{token}", *index, *[0] * one.ndim), _variable, cell.ref(), name)
+                for index, cell in cells.items()
+            ]
+            chunks = [*((1,) * size for size in shape), *((size,) for size in one.shape)]
+            graph = {node.key: node for node in (*cells.values(), *nodes)}
+            return da.Array(graph, f"{name}-{token}", chunks, meta=np.empty((0,) * len(chunks), one.dtype))
+
+        return {name: lazy(name, one) for name, one in first.items()}
+
+    def maps(self, row: int, name: str, index: Any = ()) -> Maps:
+        """One model's variable, or a part of each subject's, for other tasks to take."""
+        task = Task(_stack, self.function, self.cells[row], name, index)
+        return Maps(task, digest([unit.key for unit in task.needs], name, index))  # type: ignore[attr-defined]
+
+
+def _variable(cell: dict[str, np.ndarray], name: str) -> np.ndarray:
+    return cell[name][None, None]
+
+
+def _stack(function: Callable[..., Any], cells: list[Any], name: str, index: Any) -> np.ndarray:
+    return np.stack([function(*cell)[name][index] for cell in cells])

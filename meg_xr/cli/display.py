@@ -56,7 +56,7 @@ class _Display(logging.Handler):
             ]
         ):
             return
-        self._name, self._stage, self._total = " and ".join(kinds), set(pending), len(pending)
+        self._name, self._stage, self._total = ", ".join(kinds), set(pending), len(pending)
         self._started = self._printed = time.monotonic()
         if pending and console.is_terminal:
             self._bar = self._bars.add_task(self._name, total=len(pending))
@@ -115,13 +115,13 @@ def show_summary(summary: dict[str, Any], out: str) -> None:
 
 def show_outlook(study: "Study", outlook: "Outlook") -> None:
     from meg_xr.io.words import understood
+    from meg_xr.study.checking import free_disk
     from meg_xr.study.compute import worker_size
 
-    extent = outlook.extent
-    if extent.recordings:
+    if outlook.recordings:
         rows = (
-            [one.file, f"{one.duration / 60:.1f}", one.n_words, one.n_words - one.n_kept]
-            for one in extent.recordings
+            [one["file"], f"{one['minutes']:.1f}", one["n_words"], one["n_words"] - one["n_kept"]]
+            for one in outlook.recordings
         )
         _table(["Recording", "Minutes", "Words", "Dropped"], rows)
     reading = understood(outlook.words)
@@ -137,23 +137,20 @@ def show_outlook(study: "Study", outlook: "Outlook") -> None:
             )
     _table(["Story", "Words", "Begins"], (story.values() for story in reading["stories"][:_STORIES_SHOWN]))
     models = (
-        [name, space.kind, outlook.widths[name], space.beyond or ""] for name, space in study.fitted.items()
+        [name, space.kind, outlook.outlines[name].sizes["feature"], space.beyond or ""]
+        for name, space in study.fitted.items()
     )
     _table(["Model", "Kind", "Features (about)", "Tested beyond"], models)
-    console.print(
-        f"Data:    {len(extent.subjects)} subjects, {outlook.n_scored:,} words, {extent.n_sensors} sensors x "
-        f"{extent.n_times} times; {outlook.folds}"
-    )
+    console.print(f"Data:    {outlook.data}")
     console.print("Units:   " + ", ".join(f"{count:,} {kind}" for kind, count in outlook.units.items()))
-    largest = max(outlook.memory, key=outlook.memory.__getitem__)
-    console.print(
-        f"Memory:  {_size(outlook.memory[largest])} for the largest task ({largest[0].lower()}{largest[1:]})"
-    )
+    memory, what = outlook.largest
+    console.print(f"Memory:  {_size(memory)} for the largest task ({what[0].lower()}{what[1:]})")
+    console.print(f"Driver:  about {_size(outlook.driver)} in this process")
     if size := worker_size(study.compute):
         console.print(
             f"Workers: {size[0]} ({study.compute.cluster}), each with {size[1]} cores and {_size(size[2])}"
         )
-    free = "" if outlook.free_disk is None else f", of {_size(outlook.free_disk)} free"
+    free = "" if (room := free_disk(study.out)) is None else f", of {_size(room)} free"
     console.print(f"Disk:    about {_size(outlook.disk)} in {study.out}{free}")
     console.print("The study is ready to run.")
 

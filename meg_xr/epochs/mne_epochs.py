@@ -14,8 +14,8 @@ import xarray as xr
 from meg_xr.epochs.array_epochs import check_finite, on_grid
 from meg_xr.epochs.assembly import Part, assemble, story_names
 from meg_xr.epochs.header import are_apart, compensation_grade, picked_sensors, placed_channels
-from meg_xr.epochs.making import run_parts
 from meg_xr.epochs.metadata import label_tables, labels_in, normalise
+from meg_xr.epochs.raw_epochs import collect_parts, epochs_unit
 from meg_xr.epochs.recordings import bads_by_subject, check_bads
 from meg_xr.epochs.sessions import chosen_words, session_labels
 from meg_xr.errors import InputError
@@ -26,12 +26,11 @@ from meg_xr.io.raw import require_fetched
 from meg_xr.io.word_file import Reading
 from meg_xr.io.word_rows import PAUSES
 from meg_xr.io.words import OnError, filter_words, report_error
-from meg_xr.scheduling import Unit
+from meg_xr.scheduling import Unit, run
 from meg_xr.schema import SENSOR_CHUNK, check_words
 from meg_xr.store import Folder, Location, Output, file_digest
 from meg_xr.timelines import by_clock
 
-_VERSION = 2
 _BATCH_VALUES = 4_000_000  # read at once, as float64
 _DAY = 86_400.0  # s; no epoch starts that long before its recording
 
@@ -129,7 +128,8 @@ def from_mne(
     _check_grades(list(units))
     pass_on((source.name, source.warnings) for source, *_ in chosen)
     in_memory = not all(isinstance(source.item, Path) for source in sources)
-    parts, arrays = run_parts(list(units), units, stimulus, out, on_error, here=in_memory)
+    results = run(list(units.values()), out, keep_going=True, here=in_memory)
+    parts, arrays = collect_parts(list(units), units, results, stimulus, on_error)
     return assemble(parts, arrays, stimulus, times, _settings(sources[0], times, session))
 
 
@@ -297,17 +297,10 @@ def _unit(source: _Source, part: Part, rows: np.ndarray, out: Location | None) -
         content = [file_digest(file, out) for file in files if ".fif" in file.suffixes]
     elif out is not None:
         content = item.get_data(copy=False, verbose="error")
-    inputs = {"epochs": content, "rows": rows, "sensors": part.sensors[[]], "bads": bads, "version": _VERSION}
+    inputs = {"epochs": content, "rows": rows, "sensors": part.sensors[[]], "bads": bads}
     size = 4 * len(rows) * (len(sensors) + SENSOR_CHUNK) * len(source.times)
-    return Unit(
-        _convert,
-        *(item, rows, sensors, bads, part.labels, source.name),
-        kind="epochs",
-        label=f"sub-{part.subject} {Path(part.file).name}",
-        inputs=inputs,
-        memory=2.3 * size + 32 * _BATCH_VALUES,
-        place={"subject": part.subject, "session": part.session, "story": part.story},
-    )
+    call = (_convert, item, rows, sensors, bads, part.labels, source.name)
+    return epochs_unit(call, part, len(source.times), inputs, 2.3 * size + 32 * _BATCH_VALUES)
 
 
 def _convert(

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -20,24 +20,6 @@ from meg_xr.io.bids import Entry, as_list, find_entries, select
 from meg_xr.io.mne_warnings import pass_on
 from meg_xr.io.word_file import Reading
 from meg_xr.io.words import Heard, OnError, by_subject, filter_words, read_stimulus, report_error
-
-
-@dataclass(frozen=True)
-class RecordingInfo:
-    """One recording that ``make_epochs`` would read."""
-
-    subject: str
-    session: str
-    story: str
-    file: str
-    sfreq: float
-    duration: float  # seconds
-    n_words: int
-    n_kept: int
-    n_sensors: int
-    n_times: int
-    memory: int  # bytes that a worker needs to cut its epochs
-    disk: int  # bytes that they take in the store
 
 
 @dataclass(frozen=True)
@@ -62,30 +44,6 @@ class Job:
     part: Part
     cut: Cut
     memory: int
-
-
-def list_subjects(source: Any) -> list[str]:
-    """The subjects of a BIDS root, or of a list of ``Recording``."""
-    return list(dict.fromkeys(entry.subject for entry in find_entries(source)))
-
-
-def list_recordings(source: Any, *, on_error: OnError = None, **options: Any) -> list[RecordingInfo]:
-    """Check and describe the recordings that ``make_epochs`` would read with the same keywords."""
-    groups = (Reading, Selection, Preprocessing)
-    given = [{f.name: options.pop(f.name) for f in fields(group) if f.name in options} for group in groups]
-    if options:
-        raise TypeError(f"list_recordings() got an unexpected keyword argument {next(iter(options))!r}")
-    settings = Preprocessing(**given[2])
-    _, jobs = plan(source, Reading(**given[0]), Selection(**given[1]), settings, on_error)
-    return [_describe(job, len(settings.steps)) for job in jobs]
-
-
-def _describe(job: Job, n_times: int) -> RecordingInfo:
-    part, kept = job.part, len(job.part.labels)
-    place = (part.subject, part.session, part.story, part.file)
-    sizes = (kept + len(part.dropped), kept, len(part.sensors), n_times)
-    disk = 4 * kept * len(part.sensors) * n_times
-    return RecordingInfo(*place, part.sfreq, job.header.n_samples / part.sfreq, *sizes, job.memory, disk)
 
 
 def plan(

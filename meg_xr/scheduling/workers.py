@@ -50,7 +50,7 @@ def usable_memory(limit: float, threads: int = 1) -> float:
     return (_USABLE_SHARE * limit - _LIBRARY_BYTES) / threads
 
 
-def require_memory(needed: float, limit: float, threads: int, what: str) -> None:
+def require_memory(needed: float, what: str, limit: float, threads: int) -> None:
     if needed > usable_memory(limit, threads):
         enough = (needed * threads + _LIBRARY_BYTES) / _USABLE_SHARE
         raise InputError(
@@ -124,8 +124,7 @@ class Workers:
         self._check_workers(folder)
 
     def run(self, graph: Graph, settle: Settle) -> None:
-        memory, what = largest(graph.tasks)
-        require_memory(memory, *self._size, what)
+        require_memory(*largest(graph.tasks), *self._size)
         waiting, finished = deque(graph.steps), queue.SimpleQueue[Step]()
         users = Counter(need for step in waiting for need in graph.needs(step))
         running, held = dict[Step, Any](), dict[Any, Any]()

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
+from functools import partial
 from importlib import metadata
 from itertools import chain
 from pathlib import Path
@@ -18,14 +19,12 @@ from meg_xr.features import kinds
 from meg_xr.features.kinds import KINDS
 from meg_xr.features.orthography import SENTENCE_COLUMNS
 from meg_xr.features.windows import Batch, Encoder, Piece, Window
-from meg_xr.scheduling import Task, Unit
+from meg_xr.scheduling import Task, Unit, Work, raise_failures
 from meg_xr.schema import coords_on, text
-from meg_xr.store import Folder, Output, Result, file_digest
+from meg_xr.store import Output, Result, file_digest
 from meg_xr.study.options import Study
 from meg_xr.study.spaces import Space
 
-# Raise it when a feature function gives other values or attributes, so that stored units are redone.
-_VERSION = 2
 _TEXT_COLUMNS = ("text", "story", "written", "separator", "timed", *SENTENCE_COLUMNS)
 _WORDS_PER_TASK = 500
 
@@ -59,10 +58,12 @@ def _outline(space: Space, words: pd.DataFrame, outlines: Mapping[str, xr.DataAr
     return xr.DataArray(np.broadcast_to(np.float32(0), built.shape), built.coords, built.dims, attrs=needs)
 
 
-def feature_units(study: Study, words: pd.DataFrame, outlines: Mapping[str, xr.DataArray]) -> dict[str, Unit]:
-    """The unit that computes each space. Nothing is run."""
+def plan_features(
+    study: Study, words: pd.DataFrame, outlines: Mapping[str, xr.DataArray], out: str | None
+) -> Work[dict[str, xr.DataArray]]:
+    """A unit for each space. Its value is every space, lazily, by name."""
     units: dict[str, Unit] = {}
-    passes, out = _passes(study, words, outlines), study.out if Folder(study.out).names() else None
+    passes = _passes(study, words, outlines)
     for name, space in study.spaces.items():
         kind, outline = KINDS[space.kind], outlines[name]
         if kind.by_content:
@@ -73,22 +74,20 @@ def feature_units(study: Study, words: pd.DataFrame, outlines: Mapping[str, xr.D
             build = (_build, space, table, parts, study.compute.device, *needs["revisions"][:1])
             call, memory = passes.get(name, (build, needs["memory"]))
             inputs = space.options | {library: metadata.version(library) for library in kind.libraries}
-            inputs["files"] = [(file.name, file_digest(file, out)) for file in needs["files"]]
+            inputs["files"] = [(file.name, out and file_digest(file, out)) for file in needs["files"]]
             inputs |= {"words": table, "revisions": needs["revisions"], "parts": [one.key for one in parts]}
-        inputs |= {"kind": space.kind, "version": _VERSION}
-        memory += 6 * 4 * outline.size
-        units[name] = Unit(*call, kind="features", label=name, inputs=inputs, memory=memory)
-    return units
+        size, assumed = 4 * outline.size, partial(_pack, outline, words)
+        costs: dict[str, Any] = {"memory": memory + 6 * size, "size": size, "assumed": assumed}
+        units[name] = Unit(*call, kind="features", label=name, inputs=inputs | {"kind": space.kind}, **costs)
 
+    def collect(results: dict[Any, Any]) -> dict[str, xr.DataArray]:
+        raise_failures({unit: results[unit] for unit in units.values()})
+        return {
+            name: _unpack(results[unit], results[unit].lazy("values"), words).rename(name)
+            for name, unit in units.items()
+        }
 
-def read_features(
-    units: Mapping[str, Unit], results: Mapping[Unit, Any], words: pd.DataFrame
-) -> dict[str, xr.DataArray]:
-    """Every space, lazily, from the results of its unit."""
-    return {
-        name: _unpack(results[unit], results[unit].lazy("values"), words).rename(name)
-        for name, unit in units.items()
-    }
+    return Work(list(units.values()), collect)
 
 
 def _table(space: Space, words: pd.DataFrame) -> pd.DataFrame:

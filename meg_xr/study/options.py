@@ -5,11 +5,20 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from meg_xr.epochs import settings
+from meg_xr.inference import permutation_test, population_test
 from meg_xr.inference.draws import MAX_DRAWS
 from meg_xr.store import digest
 from meg_xr.study.fields import Bytes, FilePath, OneOrMore, Options, PathOrUrl, suggestion
 from meg_xr.study.grids import expand
 from meg_xr.study.spaces import Space
+
+# Each default is that of the function which the option stands for.
+_DEFAULT = {
+    **vars(settings.Preprocessing()),
+    **population_test.__kwdefaults__,
+    **permutation_test.__kwdefaults__,
+}  # type: ignore[dict-item]
 
 
 def _off(value: Any) -> Any:
@@ -87,28 +96,28 @@ class Data(Options):
 class Preprocessing(Options):
     """From recordings to epochs."""
 
-    l_freq: PositiveFloat | None = 0.5
+    l_freq: PositiveFloat | None = _DEFAULT["l_freq"]
     """High-pass edge in Hz; `null` for none."""
-    h_freq: PositiveFloat | None = 30.0
+    h_freq: PositiveFloat | None = _DEFAULT["h_freq"]
     """Low-pass edge in Hz."""
-    tmin: float = -0.2
+    tmin: float = _DEFAULT["tmin"]
     """Start of each epoch, in seconds from word onset."""
-    tmax: float = 0.6
+    tmax: float = _DEFAULT["tmax"]
     """Its end."""
-    sfreq: PositiveFloat = 100.0
+    sfreq: PositiveFloat = _DEFAULT["sfreq"]
     """Samples per second."""
     baseline: tuple[float | None, float | None] | None = None
     """Subtract the mean of this window, such as `[-0.2, 0]`."""
     clip: tuple[float, float] | None = None
     """Clip at these percentiles, such as `[5, 95]`."""
-    reject: Annotated[Literal["auto"] | None, BeforeValidator(_off)] = "auto"
+    reject: Annotated[Literal["auto"] | None, BeforeValidator(_off)] = _DEFAULT["reject"]
     """`auto` leaves out epochs with gross artefacts; `null` keeps them."""
 
 
 class Encoding(Options):
     """The ridge fit."""
 
-    folds: Annotated[int | str, Field(union_mode="left_to_right")] = "story"
+    folds: Annotated[int | str, Field(union_mode="left_to_right")] = _DEFAULT["folds"]
     """A column of the word table, or a number of contiguous folds."""
     alphas: OneOrMore[PositiveFloat] | None = None
     """Default: 17 penalties from 1 to 1e8."""
@@ -123,23 +132,23 @@ class Test(Options):
 
     method: Literal["sign-flip", "shuffle", "none"] = Field(default="sign-flip", alias="null")
     """`shuffle` is the paper's test; `none` skips all tests."""
-    n_permutations: Annotated[int, Field(ge=1, le=MAX_DRAWS)] = 5000
+    n_permutations: Annotated[int, Field(ge=1, le=MAX_DRAWS)] = _DEFAULT["n_permutations"]
     """Raising it later computes only the new draws."""
-    seed: NonNegativeInt = 0
+    seed: NonNegativeInt = _DEFAULT["seed"]
     """For the draws."""
-    deconvolve: Annotated[Literal["auto"] | bool, Field(union_mode="left_to_right")] = "auto"
+    deconvolve: Annotated[Literal["auto"] | bool, Field(union_mode="left_to_right")] = _DEFAULT["deconvolve"]
     """Separate overlapping responses, in the test and in slopes: `auto` where epochs overlap, `true` or `false`."""
-    clusters: bool = False
+    clusters: bool = _DEFAULT["clusters"]
     """Add cluster-mass tests, per subject and for the group."""
-    cluster_threshold: PositiveFloat = 2.0
+    cluster_threshold: PositiveFloat = _DEFAULT["cluster_threshold"]
     """In standard deviations of the null."""
     population: bool = True
     """Test across subjects, for a claim about new listeners. Needs `sign-flip` and two subjects."""
     compare: list[tuple[str, str]] = []
     """Pairs of models whose `r2` to compare across subjects."""
-    correction: Literal["fdr", "max", "cluster"] = "max"
+    correction: Literal["fdr", "max", "cluster"] = _DEFAULT["correction"]
     """For `population` and `compare`."""
-    confidence: Annotated[float, Field(gt=0, lt=1)] = 0.95
+    confidence: Annotated[float, Field(gt=0, lt=1)] = _DEFAULT["confidence"]
     """Of their intervals."""
 
 
@@ -169,7 +178,7 @@ class Compute(Options):
     """Per worker. Default: this machine's, shared out; per job, `jobqueue.yaml`'s or 1."""
     memory: Bytes | None = None
     """Per worker, such as `4GB`. Default: 80% of this machine's, shared out; per job, `jobqueue.yaml`'s or 4GB."""
-    device: Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$")] = "cpu"
+    device: Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$")] = _DEFAULT["device"]
     """`cpu` or `cuda`."""
     jobs: dict[str, Any] = {}
     """Keywords for dask-jobqueue, such as `queue`, `account`, `walltime` and `interface`."""

@@ -4,7 +4,7 @@ import io
 import logging
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -18,11 +18,10 @@ log = logging.getLogger("meg_xr")
 class RunRecord:
     """Observes the units of one run. Whether a unit is done is never taken from here, but from the unit."""
 
-    def __init__(self, folder: Folder, science: str) -> None:
+    def __init__(self, folder: Folder, science: str, expected: Mapping[str, int]) -> None:
         self.folder = folder
         self._name = f"runs/{time.time_ns()}-{uuid.uuid4().hex[:8]}.json"
         self._log = io.StringIO()
-        self._is_begun = False  # until then the folder may not be ours to write in
         self.data: dict[str, Any] = this_process() | {
             "study": science,
             "state": "running",
@@ -32,7 +31,7 @@ class RunRecord:
             "units": {},
             "failed": {},
             "subjects_failed": {},
-            "expected": {},
+            "expected": expected,
             "seconds": {},
             "computed": {},
         }
@@ -54,8 +53,6 @@ class RunRecord:
                 self.save()
 
     def save(self) -> None:
-        if not self._is_begun:
-            return
         self.folder.write_record(self._name, self.data)
         self.folder.write("run.log", self._log.getvalue().encode())
 
@@ -73,7 +70,6 @@ class RunRecord:
         log.addHandler(handler)
         log.setLevel(logging.DEBUG)
         try:
-            self._is_begun = True
             self.save()
             yield
             self.data["state"] = "finished"

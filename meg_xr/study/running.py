@@ -11,15 +11,14 @@ from typing import Any
 from meg_xr.errors import AnalysisWarning, InputError, WorkError
 from meg_xr.scheduling import active_client, observe, run
 from meg_xr.store import Folder, locked
-from meg_xr.study.analysis import analyse
 from meg_xr.study.checking import Outlook, check_study
 from meg_xr.study.compute import connect
-from meg_xr.study.feature_units import feature_units, read_features
 from meg_xr.study.loading import load_study
 from meg_xr.study.options import Study
+from meg_xr.study.plan import Plan
 from meg_xr.study.publishing import reserve_outputs, write_report, write_results
 from meg_xr.study.record import RunRecord
-from meg_xr.study.sources import Source, open_source
+from meg_xr.study.sources import Source
 
 log = logging.getLogger("meg_xr")
 
@@ -69,7 +68,7 @@ def inspect_study(study: Study) -> Outlook:
     """``check_study`` without writing anything, refusing any bad recording."""
     bad = BadSubjects()
     with _noting({}), bad.blamed():
-        outlook = check_study(study, open_source(study, bad.add, write=False))
+        outlook = check_study(study, bad.add)
     if bad:
         raise bad.failure()
     return outlook
@@ -83,49 +82,40 @@ def run_study(study: Study | str | os.PathLike[str]) -> dict[str, Any]:
     """
     study = study if isinstance(study, Study) else load_study(study)
     bad, notes = BadSubjects(), dict[str, None]()
-    source = open_source(study, bad.add, write=True)
-    record = RunRecord(Folder(study.out), study.science)
-    # Checking already converts -epo.fif files, and those units are the run's too.
-    with _noting(notes), bad.blamed(), observe(record, owns=True):
-        outlook = check_study(study, source)
+    with _noting(notes), bad.blamed():
+        outlook = check_study(study, bad.add)
         for subject, error in bad.items():
             log.warning("Leaving out subject %s: %s", subject, error)
-        reserve_outputs(Folder.claim(study.out))
-        record.data["expected"] = outlook.units
-        with record.watching():
-            _carry_out(study, source, outlook, record, bad, notes)
+        reserve_outputs(folder := Folder.claim(study.out))
+        record = RunRecord(folder, study.science, outlook.units)
+        with record.watching(), observe(record, owns=True):
+            _carry_out(study, outlook, record, bad, notes)
     return {name: record.data[name] for name in ("seconds", "computed")}
 
 
 def _carry_out(
-    study: Study,
-    source: Source,
-    outlook: Outlook,
-    record: RunRecord,
-    bad: BadSubjects,
-    notes: dict[str, None],
+    study: Study, outlook: Outlook, record: RunRecord, bad: BadSubjects, notes: dict[str, None]
 ) -> None:
     words = outlook.words
     with nullcontext() if active_client() else connect(study.compute):
-        with record.stage("epochs"):
-            epochs = source.scored_epochs(words, study.data.session)
-            sessions = source.scored_epochs(words, "all") if study.encoding.ceiling else None
-        labels = {dim: epochs[dim].values.tolist() for dim in ("subject", "sensor", "time")}
+        with record.stage("epochs and features"):
+            plan = Plan(study, Source(study, bad.add, study.out), words, outlook.outlines)
+        labels = {dim: plan.problem.epochs[dim].values.tolist() for dim in ("subject", "sensor", "time")}
         record.data["labels"] = labels | {"model": list(study.fitted), "draws": study.test.n_permutations}
         record.data["subjects_failed"] = {subject: str(error) for subject, error in bad.items()}
-        with record.stage("features"):
-            units = feature_units(study, words, outlook.outlines)
-            spaces = read_features(units, run(list(units.values()), study.out), words)
-        results, groups = analyse(study, epochs, sessions, spaces, record.stage)
+        with record.stage("fits and tests"):
+            finished = run(plan.units, study.out)
     if bad:
         raise bad.failure(
             " The other subjects' work is stored. Mend it or leave the subject out, and run again."
         )
-    results.attrs["notes"] = json.dumps(list(notes))
-    if "alignment" in words.attrs:
-        results.attrs["alignment"] = json.dumps(words.attrs["alignment"])
     with locked(record.folder):  # or another run's results could come between these two
         with record.stage("results"):
+            results, groups = plan.collect(finished)
+            results.attrs["notes"] = json.dumps(list(notes))
+            if "alignment" in words.attrs:
+                results.attrs["alignment"] = json.dumps(words.attrs["alignment"])
             write_results(results, groups, record.folder)
+        del plan, finished, results, groups
         with record.stage("report"):
             write_report(record.folder)

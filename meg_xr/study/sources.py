@@ -1,8 +1,7 @@
 """The words and epochs of a study, from whichever kind of data it names."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import fields
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -10,96 +9,21 @@ import pandas as pd
 import xarray as xr
 
 import meg_xr as mx
-from meg_xr.encoding.responses import standard_epochs
-from meg_xr.epochs import list_recordings
+from meg_xr.epochs.raw_epochs import plan_epochs
+from meg_xr.epochs.recordings import Selection
+from meg_xr.epochs.settings import Preprocessing
 from meg_xr.errors import InputError
 from meg_xr.io.bids import select
-from meg_xr.io.words import filter_words
+from meg_xr.io.word_file import Reading
+from meg_xr.io.words import OnError, filter_words
+from meg_xr.scheduling import Work
 from meg_xr.schema import coords_on
 from meg_xr.store import open_local_dataset
 from meg_xr.study.options import Study
 
-_READING = {"text", "onset", "story", "tier", "unit", "decimal", "where"}
+_READING = {field.name for field in fields(Reading)}
+_SELECTION = {field.name for field in fields(Selection)}
 _SENSORS = {"picks", "bads", "montage"}
-
-
-@dataclass
-class Extent:
-    """How large the data are."""
-
-    subjects: list[str]
-    n_sensors: int
-    n_times: int
-    n_sessions: int = 1
-    recordings: list[Any] = field(default_factory=list)
-
-
-@dataclass
-class Source(ABC):
-    """``on_error`` hears of each subject who is left out for a bad recording."""
-
-    study: Study
-    on_error: Callable[[str, Exception], None] | None
-
-    def _options(self, names: set[str]) -> dict[str, Any]:
-        return self.study.data.model_dump(include=names)
-
-    @abstractmethod
-    def _table(self) -> pd.DataFrame: ...
-
-    @abstractmethod
-    def epochs(self, session: str) -> xr.DataArray: ...
-
-    def extent(self) -> Extent:
-        epochs = standard_epochs(self.epochs(self.study.data.session))
-        _, _, n_sessions, n_sensors, n_times = epochs.shape
-        return Extent([str(name) for name in epochs.subject.values], n_sensors, n_times, n_sessions)
-
-    def words(self) -> pd.DataFrame:
-        """The table that features are computed from."""
-        words, transcripts = self._table(), self.study.data.transcripts
-        return words if transcripts is None else mx.features.align_transcripts(words, transcripts)
-
-    def scored(self, words: pd.DataFrame) -> pd.DataFrame:
-        timed = words[words["timed"]] if self.study.data.transcripts else words
-        return filter_words(timed, self.study.data.score)
-
-    def scored_epochs(self, words: pd.DataFrame, session: str) -> xr.DataArray:
-        epochs = self.epochs(session)
-        if self.study.data.score is None:
-            return epochs
-        return epochs.isel(word=epochs.indexes["word"].isin(self.scored(words).index))
-
-
-class _Raw(Source):
-    def _root(self) -> Any:
-        data = self.study.data
-        return data.bids or [mx.Recording(**one.model_dump()) for one in data.recordings or []]
-
-    def _settings(self, session: str) -> dict[str, Any]:
-        options = (
-            self._options(_READING | _SENSORS | {"subjects", "tasks"}) | self.study.preprocessing.model_dump()
-        )
-        return options | {"session": session, "on_error": self.on_error}
-
-    def _table(self) -> pd.DataFrame:
-        # All subjects' words give context, so that adding a subject changes no feature. Unreadable events
-        # are reported with their recordings, if the study uses those.
-        return mx.read_words(self._root(), on_error=lambda *_: None, **self._options(_READING | {"tasks"}))
-
-    def epochs(self, session: str) -> xr.DataArray:
-        return mx.make_epochs(self._root(), out=self.study.out, **self._settings(session))
-
-    def extent(self) -> Extent:
-        session = self.study.data.session
-        found = list_recordings(
-            self._root(), **self._settings("all" if self.study.encoding.ceiling else session)
-        )
-        if not found:
-            raise InputError("No subject is left: each has a recording that cannot be used.")
-        subjects = list(dict.fromkeys(one.subject for one in found))
-        n_sessions = len({one.session for one in found}) if session == "all" else 1
-        return Extent(subjects, max(one.n_sensors for one in found), found[0].n_times, n_sessions, found)
 
 
 def _word_table(epochs: xr.DataArray) -> pd.DataFrame:
@@ -107,78 +31,84 @@ def _word_table(epochs: xr.DataArray) -> pd.DataFrame:
     return pd.DataFrame(columns).set_index("word")
 
 
-class _Epoched(Source):
-    """The words are the epochs' own, unless the study names a table."""
+class Source:
+    """``on_error`` hears of each subject who is left out for a bad recording. Only ``out`` is written to."""
 
-    def _given_words(self) -> pd.DataFrame | None:
-        files = self.study.data.words
-        return (
-            None
-            if files is None
-            else mx.read_words(files[0] if len(files) == 1 else files, **self._options(_READING))
+    def __init__(self, study: Study, on_error: OnError, out: str | None) -> None:
+        self._study, self._data, self._on_error, self.out = study, study.data, on_error, out
+        self._root: Any = self._data.bids or [
+            mx.Recording(**one.model_dump()) for one in self._data.recordings or []
+        ]
+        self._epoched = cache(self._open_epoched)
+
+    def _options(self, names: set[str]) -> dict[str, Any]:
+        return self._data.model_dump(include=names)
+
+    def words(self) -> pd.DataFrame:
+        """The table that features are computed from. That of epochs is their own, unless the study names one."""
+        if not self._data.epochs:
+            # All subjects' words give context, so that adding a subject changes no feature. Unreadable events
+            # are reported with their recordings, if the study uses those.
+            options = self._options(_READING | {"where", "tasks"})
+            words = mx.read_words(self._root, on_error=lambda *_: None, **options)
+        elif (words := self._given_words()) is None:
+            words = _word_table(self._epoched(self._data.session))
+        transcripts = self._data.transcripts
+        return words if transcripts is None else mx.features.align_transcripts(words, transcripts)
+
+    def epochs(self, words: pd.DataFrame, session: str) -> Work[xr.DataArray]:
+        """Those of the words that are scored."""
+        work: Work[xr.DataArray] = Work([], lambda _: self._epoched(session))
+        if not self._data.epochs:
+            selection = Selection(**self._options(_SELECTION) | {"session": session})
+            settings = Preprocessing(**self._study.preprocessing.model_dump())
+            reading = Reading(**self._options(_READING))
+            work = plan_epochs(self._root, reading, selection, settings, self.out, self._on_error)
+        if self._data.score is None:
+            return work
+        scored = filter_words(
+            words[words["timed"]] if self._data.transcripts else words, self._data.score
+        ).index
+        return Work(
+            work.units, lambda results: (e := work.collect(results)).isel(word=e.indexes["word"].isin(scored))
         )
 
-    def _table(self) -> pd.DataFrame:
-        if (words := self._given_words()) is not None:
-            return words
-        return _word_table(self.epochs(self.study.data.session))
+    def _given_words(self) -> pd.DataFrame | None:
+        if (files := self._data.words) is None:
+            return None
+        return mx.read_words(files[0] if len(files) == 1 else files, **self._options(_READING | {"where"}))
 
-    def _of_subjects(self, epochs: xr.DataArray) -> xr.DataArray:
-        labels = [str(label) for label in epochs.subject.values]
-        chosen = select(labels, self.study.data.subjects, "subject", "sub-")
-        return epochs if chosen == labels else epochs.isel(subject=[labels.index(label) for label in chosen])
-
-
-@dataclass
-class _Fif(_Epoched):
-    out: str | None = None
-    _read: dict[str, xr.DataArray] = field(default_factory=dict)
-
-    def epochs(self, session: str) -> xr.DataArray:
-        if session not in self._read:
+    def _open_epoched(self, session: str) -> xr.DataArray:
+        files = self._data.epochs
+        if isinstance(files, list) and len(files) == 1 and (files[0].is_dir() or files[0].suffix == ".zarr"):
+            epochs = self._open_zarr(files[0], session)
+        else:
             words = self._given_words()
             options = self._options(
                 _SENSORS | ({"text", "onset", "story", "where"} if words is None else set())
             )
-            files = self.study.data.epochs
             epochs = mx.from_mne(
-                files, words=words, session=session, out=self.out, on_error=self.on_error, **options
+                files, words=words, session=session, out=self.out, on_error=self._on_error, **options
             )
-            self._read[session] = self._of_subjects(epochs)
-        return self._read[session]
+        labels = [str(label) for label in epochs.subject.values]
+        chosen = select(labels, self._data.subjects, "subject", "sub-")
+        return epochs if chosen == labels else epochs.isel(subject=[labels.index(label) for label in chosen])
 
-
-@dataclass
-class _Zarr(_Epoched):
-    path: Path
-
-    def epochs(self, session: str) -> xr.DataArray:
-        if unused := self.study.data.model_fields_set & (_SENSORS | {"tasks"}):
-            raise InputError(f"data.{min(unused)} does not apply to the zarr store {self.path}.")
+    def _open_zarr(self, path: Path, session: str) -> xr.DataArray:
+        if unused := self._data.model_fields_set & (_SENSORS | {"tasks"}):
+            raise InputError(f"data.{min(unused)} does not apply to the zarr store {path}.")
         try:
-            epochs = open_local_dataset(self.path)["epochs"]
+            epochs = open_local_dataset(path)["epochs"]
         except InputError:
             raise
         except (OSError, KeyError, ValueError) as error:
-            raise InputError(
-                f"{self.path} is not a zarr store with a variable 'epochs' ({error})."
-            ) from error
-        if self.study.data.where:
-            epochs = epochs.sel(word=filter_words(_word_table(epochs), self.study.data.where).index)
+            raise InputError(f"{path} is not a zarr store with a variable 'epochs' ({error}).") from error
+        if self._data.where:
+            epochs = epochs.sel(word=filter_words(_word_table(epochs), self._data.where).index)
         if "session" in epochs.dims and session == "mean":
             epochs = epochs.mean("session", keep_attrs=True)
         elif "session" in epochs.dims and session != "all":
             labels = [str(label) for label in epochs.session.values]
             label = labels[0] if session == "first" else select(labels, session, "session", "ses-")[0]
             epochs = epochs.isel(session=labels.index(label), drop=True)
-        return self._of_subjects(epochs)
-
-
-def open_source(study: Study, on_error: Callable[[str, Exception], None] | None, *, write: bool) -> Source:
-    """Unless ``write`` is set, looking at the source leaves nothing in the output folder."""
-    files = study.data.epochs
-    if files is None:
-        return _Raw(study, on_error)
-    if isinstance(files, list) and len(files) == 1 and (files[0].is_dir() or files[0].suffix == ".zarr"):
-        return _Zarr(study, on_error, files[0])
-    return _Fif(study, on_error, study.out if write else None)
+        return epochs

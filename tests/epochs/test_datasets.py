@@ -12,8 +12,7 @@ import pytest
 import xarray as xr
 
 import meg_xr as mx
-from meg_xr.epochs import list_recordings, list_subjects
-from meg_xr.scheduling import observe
+from meg_xr.scheduling import observe, rehearsal
 from meg_xr.store import Stored, from_units
 from tests.epochs.recordings import error, mne_epochs, noise_raw, word_table, write_bids
 
@@ -176,7 +175,8 @@ def test_a_bad_recording_is_named_before_any_work_or_left_out_with_its_subject(c
         mx.make_epochs(copy, out=tmp_path / "out")
     assert not (tmp_path / "out").exists()
     failed = {}
-    assert [found.subject for found in list_recordings(copy, on_error=failed.__setitem__)] == ["01", "01"]
+    with rehearsal():
+        assert mx.make_epochs(copy, on_error=failed.__setitem__).subject.values.tolist() == ["01"]
     assert list(failed) == ["02"]
 
 
@@ -193,11 +193,10 @@ def test_meg_masc_pointers_are_explained(real_data):
 
 
 def test_recordings_are_described_without_their_signal(dataset):
-    assert list_subjects(dataset) == ["01", "02"]
-    found = list_recordings(dataset, subjects=["02"], where={"text": ".1.*"}, sfreq=200)
-    assert [(r.story, r.n_words, r.n_sensors, r.n_times, r.duration) for r in found] == [
-        (story, 11, 19, 161, 30) for story in "ab"
-    ]
+    with rehearsal() as units:
+        epochs = mx.make_epochs(dataset, subjects=["02"], where={"text": ".1.*"}, sfreq=200)
+    assert epochs.shape == (22, 19, 161, 1) and not epochs.any()
+    assert [unit.place["minutes"] for unit in units] == [0.5, 0.5]
 
 
 @pytest.mark.parametrize(

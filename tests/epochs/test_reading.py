@@ -12,8 +12,8 @@ import pytest
 from scipy.io import savemat
 
 import meg_xr as mx
-from meg_xr.epochs import list_recordings
 from meg_xr.io.mne_warnings import collected
+from meg_xr.scheduling import rehearsal
 from meg_xr.timelines import from_attribute
 from tests.epochs.recordings import (
     NAMES,
@@ -99,10 +99,9 @@ def test_a_clock_that_starts_again_is_read_but_not_cut(tmp_path, stories):
 
 def test_overlapping_speech_is_no_new_clock(real_data, tmp_path):
     raw = noise_raw(sfreq=100, seconds=1810, names=["Cz"])
-    (found,) = list_recordings(
-        [saved(tmp_path, raw, real_data / "word-tables/podcast_transcript.csv", offset=1)]
-    )
-    assert found.n_kept == 5136
+    recording = saved(tmp_path, raw, real_data / "word-tables/podcast_transcript.csv", offset=1)
+    with rehearsal():
+        assert json.loads(mx.make_epochs([recording]).inventory)[0]["n_kept"] == 5136
 
 
 def test_a_slower_channel_of_an_edf_file_is_resampled_whole(tmp_path):

@@ -5,7 +5,7 @@ import pytest
 import xarray as xr
 
 import meg_xr as mx
-from meg_xr.scheduling import Task, Unit, executors, run
+from meg_xr.scheduling import Task, Unit, run, workers
 from meg_xr.store import Output
 from tests.arrays import computed, problem
 
@@ -59,7 +59,7 @@ def test_failure_stops_only_the_units_that_need_it(client, tmp_path):
 
 
 def test_worker_with_another_version_is_refused(client, monkeypatch):
-    monkeypatch.setattr(executors, "__version__", "0.0.0")
+    monkeypatch.setattr(workers, "__version__", "0.0.0")
     with pytest.raises(mx.InputError, match="has meg_xr .*, not 0.0.0"):
         run([unit(Output, {})])
 
@@ -75,7 +75,7 @@ def test_paused_workers_become_a_message(client, monkeypatch):
     def set_status(dask_worker, status):
         dask_worker.status = status
 
-    monkeypatch.setattr(executors, "_STALL_SECONDS", 0.1)
+    monkeypatch.setattr(workers, "_STALL_SECONDS", 0.1)
     client.run(set_status, status=Status.paused)
     try:
         with pytest.raises(mx.WorkError, match="paused near its memory limit"):

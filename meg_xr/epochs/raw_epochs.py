@@ -5,6 +5,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import dask.array as da
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -17,10 +19,9 @@ from meg_xr.io.bids import read_sidecar
 from meg_xr.io.mne_warnings import pass_on
 from meg_xr.io.word_file import Reading
 from meg_xr.io.words import OnError
-from meg_xr.scheduling import Unit, run
-from meg_xr.store import Folder, Location, file_digest
-
-_VERSION = 2
+from meg_xr.scheduling import Task, Unit, Work, raise_failures, run
+from meg_xr.schema import SENSOR_CHUNK
+from meg_xr.store import Folder, Location, Output, file_digest
 
 
 def make_epochs(
@@ -40,14 +41,14 @@ def make_epochs(
     picks: Sequence[str] | str | None = None,
     bads: Sequence[str] | Mapping[str, Sequence[str]] | None = None,
     montage: Any = None,
-    l_freq: float | None = 0.5,
-    h_freq: float | None = 30.0,
-    tmin: float = -0.2,
-    tmax: float = 0.6,
-    sfreq: float = 100.0,
+    l_freq: float | None = Preprocessing.l_freq,
+    h_freq: float | None = Preprocessing.h_freq,
+    tmin: float = Preprocessing.tmin,
+    tmax: float = Preprocessing.tmax,
+    sfreq: float = Preprocessing.sfreq,
     baseline: tuple[float | None, float | None] | None = None,
     clip: tuple[float, float] | None = None,
-    reject: str | bool | None = "auto",
+    reject: str | bool | None = Preprocessing.reject,
     on_error: OnError = None,
 ) -> xr.DataArray:
     """Filter recordings and cut an epoch around each word: float32 (word, sensor, time, subject).
@@ -92,22 +93,47 @@ def make_epochs(
     """
     settings = Preprocessing(l_freq, h_freq, tmin, tmax, sfreq, baseline, clip, reject)
     selection = Selection(subjects, session, tasks, where, picks, bads, montage)
+    reading = Reading(text, onset, story, tier, unit, decimal)
+    return plan_epochs(root, reading, selection, settings, out, on_error).result(out, keep_going=True)
+
+
+def plan_epochs(
+    root: Any,
+    reading: Reading,
+    selection: Selection,
+    settings: Preprocessing,
+    out: Location | None,
+    on_error: OnError,
+) -> Work[xr.DataArray]:
+    """Its units may fail, which ``on_error`` hears of when they are collected."""
     if out is not None:
         Folder.check(out)
-    words, jobs = plan(root, Reading(text, onset, story, tier, unit, decimal), selection, settings, on_error)
-    units = {job.part: _unit(job, settings, out) for job in jobs if job.part.labels}
-    parts, arrays = run_parts([job.part for job in jobs], units, words, out, on_error)
-    used = asdict(settings) | {"session": str(session)}
-    if edges := {settings.low_pass(part.sfreq)[0] for part in parts} - {settings.h_freq}:
-        used["h_freq"] = edges.pop()  # the edge that kept faster recordings from aliasing
-    epochs = assemble(parts, arrays, words, settings.times, used)
-    return epochs.assign_attrs(_simulation(jobs[0].entry.root))
-
-
-def _unit(job: Job, settings: Preprocessing, out: Location | None) -> Unit:
-    part = job.part
+    words, jobs = plan(root, reading, selection, settings, on_error)
     # Without a store nothing is looked up by name, so the signal need not be read twice.
-    content = [file_digest(file, out) if out is not None else str(file) for file in job.header.files]
+    files = {
+        file: Task(file_digest, file, out) for job in jobs for file in job.header.files if out is not None
+    }
+    digests = run(list(files.values()), out)
+    units = {
+        job.part: _unit(job, settings, [digests.get(files.get(file), str(file)) for file in job.header.files])
+        for job in jobs
+        if job.part.labels
+    }
+
+    def collect(results: dict[Any, Any]) -> xr.DataArray:
+        parts, arrays = collect_parts([job.part for job in jobs], units, results, words, on_error)
+        used = asdict(settings) | {"session": str(selection.session)}
+        if edges := {settings.low_pass(part.sfreq)[0] for part in parts} - {settings.h_freq}:
+            used["h_freq"] = edges.pop()  # the edge that kept faster recordings from aliasing
+        return assemble(parts, arrays, words, settings.times, used).assign_attrs(
+            _simulation(jobs[0].entry.root)
+        )
+
+    return Work(list(units.values()), collect)
+
+
+def _unit(job: Job, settings: Preprocessing, content: list[str]) -> Unit:
+    part = job.part
     inputs = {
         "recording": content,
         "onsets": job.cut.onsets,
@@ -116,33 +142,39 @@ def _unit(job: Job, settings: Preprocessing, out: Location | None) -> Unit:
         "segments": job.cut.segments,
         "grade": job.cut.grade,
         **asdict(settings),
-        "version": _VERSION,
     }
     label = Path(part.file).name.rpartition("_")[0].replace("_", " ") if job.entry.root else ""
+    call = (cut_epochs, job.entry.without_words(), job.cut, settings)
+    unit = epochs_unit(call, part, len(settings.times), inputs, job.memory, label)
+    unit.place = {"file": part.file, "minutes": job.header.n_samples / part.sfreq / 60}
+    return unit
+
+
+def epochs_unit(
+    call: tuple[Any, ...], part: Part, n_times: int, inputs: dict[str, Any], memory: float, label: str = ""
+) -> Unit:
+    shape = (len(part.labels), len(part.sensors), n_times)
     return Unit(
-        cut_epochs,
-        job.entry.without_words(),
-        job.cut,
-        settings,
+        *call,
         kind="epochs",
         label=label or f"sub-{part.subject} {Path(part.file).name}",
         inputs=inputs,
-        memory=job.memory,
-        place={"subject": part.subject, "session": part.session, "story": part.story},
+        memory=memory,
+        size=4 * np.prod(shape, dtype=float),
+        assumed=lambda: Output({"data": da.zeros(shape, dtype=np.float32, chunks=(-1, SENSOR_CHUNK, -1))}),
     )
 
 
-def run_parts(
+def collect_parts(
     parts: list[Part],
     units: dict[Part, Unit],
+    results: dict[Any, Any],
     words: pd.DataFrame,
-    out: Location | None,
     on_error: OnError,
-    *,
-    here: bool = False,
 ) -> tuple[list[Part], dict[Part, Any]]:
-    """The parts of the subjects whose units all succeed, less what those rejected, and their data."""
-    results = run(list(units.values()), out, keep_going=on_error is not None, here=here)
+    """The parts of the subjects whose units all succeeded, less what those rejected, and their data."""
+    if on_error is None:
+        raise_failures({unit: results[unit] for unit in units.values()})
     failed: dict[str, Exception] = {}
     for part, unit in units.items():
         if isinstance(results[unit], Exception):

@@ -8,9 +8,9 @@ from .encoding import predictions as predictions
 from .encoding import select as select
 from .encoding import weights as weights
 from .epochs.array_epochs import from_array as from_array
-from .epochs.making import make_epochs as make_epochs
 from .epochs.metadata import to_words as to_words
 from .epochs.mne_epochs import from_mne as from_mne
+from .epochs.raw_epochs import make_epochs as make_epochs
 from .errors import AnalysisWarning as AnalysisWarning
 from .errors import InputError as InputError
 from .errors import WorkError as WorkError

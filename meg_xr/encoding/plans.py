@@ -88,15 +88,18 @@ def _decompose(
     """A part of the inner sets and of the outer, for each row of weights. Only scores need the inner."""
     alphas, components, purpose = settings["alphas"], settings["components"], settings["purpose"]
     inner, outer = (
-        sets[part * len(sets) // n_parts : (part + 1) * len(sets) // n_parts]
-        for sets in (splits.inner * (purpose == "scores" and len(alphas) * len(table) > 1), splits.outer)
+        slice(part * n // n_parts, (part + 1) * n // n_parts) for n in (len(splits.inner), len(splits.outer))
     )
+    sets = splits.inner[inner] if purpose == "scores" and len(alphas) * len(table) > 1 else []
     return (
         [
-            [decompose_inner(design, *one, weights, components, alphas[-1]) for one in inner]
+            [decompose_inner(design, *one, weights, components, alphas[-1]) for one in sets]
             for weights in table
         ],
-        [[decompose_outer(design, *one, weights, components, purpose) for one in outer] for weights in table],
+        [
+            [decompose_outer(design, *one, weights, components, purpose) for one in splits.outer[outer]]
+            for weights in table
+        ],
     )
 
 

@@ -122,12 +122,10 @@ class Population:
             settings = {"draws": self._n_draws, "correction": self.correction, "confidence": self.confidence}
             inputs = {"maps": maps.content, "seed": seed, "two_sided": two_sided}
             self._units[label, two_sided] = Unit(
-                *(
-                    _conclude,
-                    sample,
-                    [Task(_Sample.tally, sample, part, seed) for part in parts],
-                    *settings.values(),
-                ),
+                _conclude,
+                sample,
+                [Task(_Sample.tally, sample, part, seed) for part in parts],
+                *settings.values(),
                 kind="population",
                 label=label,
                 inputs=inputs | settings | {"clusters": clustering and digest(vars(clustering))},
@@ -182,7 +180,7 @@ class Population:
             own = self._values([results[unit] for unit in units[1:]], "own")["p_own_corrected"]
             better = np.where(values["difference_mean"] > 0, *own)
             values["p_better"] = np.maximum(values["p_difference_corrected"], better)
-            coords = coords_on(self.labels, *_MAP[1:]) | {"comparison": text([label])}
+            coords: dict[Any, Any] = coords_on(self.labels, *_MAP[1:]) | {"comparison": text([label])}
             for name, model in zip(("first_model", "second_model"), statistics, strict=True):
                 coords[name] = ("comparison", text([model]))
             return labelled(values, coords).assign_attrs(comparison=self._record(True))

@@ -67,9 +67,8 @@ def _count(
 
 def _shuffle(*arguments: Any) -> Output:
     """As ``_count``, for a span of several ranges."""
-    counts = [
-        _count(*arguments[:-1], numbers) for numbers in draws.ranges(arguments[-1], draws.SHUFFLE_RANGE)
-    ]
+    *others, span = arguments
+    counts = [_count(*[*others, numbers]) for numbers in draws.ranges(span, draws.SHUFFLE_RANGE)]
     return Output({"counts": np.sum(counts, axis=0)})
 
 

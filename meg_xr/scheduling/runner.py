@@ -125,7 +125,7 @@ def _find_stored(units: list[Unit], folder: Folder, client: Any) -> dict[Unit, S
     claimed = [unit for unit in units if f"{unit.key}.json" in listed[unit.kind]]
     batches = [claimed[start::_INSPECTIONS] for start in range(min(_INSPECTIONS, len(claimed)))]
     checks = [Task(_inspect, folder, [(unit.kind, unit.key) for unit in batch]) for batch in batches]
-    answers, found = dict[Task, Any](), {}
+    answers, found = dict[Task, Any](), dict[Unit, Stored]()
     _compute(checks, answers, folder, client)
     for batch, check in zip(batches, checks, strict=True):
         if isinstance(answers[check], Exception):

@@ -1,6 +1,7 @@
 """Everything that a study file can say. The reference in the manual is generated from these classes."""
 
 from functools import cached_property
+from inspect import signature
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
@@ -14,11 +15,11 @@ from meg_xr.study.grids import expand
 from meg_xr.study.spaces import Space
 
 # Each default is that of the function which the option stands for.
-_DEFAULT = {
-    **vars(settings.Preprocessing()),
-    **population_test.__kwdefaults__,
-    **permutation_test.__kwdefaults__,
-}  # type: ignore[dict-item]
+_DEFAULT = vars(settings.Preprocessing()) | {
+    name: one.default
+    for test in (population_test, permutation_test)
+    for name, one in signature(test).parameters.items()
+}
 
 
 def _off(value: Any) -> Any:

@@ -60,7 +60,7 @@ class Source:
         """Those of the words that are scored."""
         work: Work[xr.DataArray] = Work([], lambda _: self._epoched(session))
         if not self._data.epochs:
-            selection = Selection(**self._options(_SELECTION) | {"session": session})
+            selection = Selection(session=session, **self._options(_SELECTION - {"session"}))
             settings = Preprocessing(**self._study.preprocessing.model_dump())
             reading = Reading(**self._options(_READING))
             work = plan_epochs(self._root, reading, selection, settings, self.out, self._on_error)

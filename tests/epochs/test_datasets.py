@@ -195,7 +195,7 @@ def test_meg_masc_pointers_are_explained(real_data):
 def test_recordings_are_described_without_their_signal(dataset):
     with rehearsal() as units:
         epochs = mx.make_epochs(dataset, subjects=["02"], where={"text": ".1.*"}, sfreq=200)
-    assert epochs.shape == (22, 19, 161, 1) and not epochs.any()
+    assert epochs.shape == (22, 19, 161, 1) and not epochs.fillna(0).any()
     assert [unit.place["minutes"] for unit in units] == [0.5, 0.5]
 
 

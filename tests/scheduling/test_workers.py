@@ -45,6 +45,11 @@ def test_workers_give_the_single_process_result(alone, client, tmp_path, lazy, s
     assert all(after[worker] > before[worker] for worker in before)
 
 
+def test_arrays_persisted_on_the_cluster_are_used_there(alone, client):
+    results = analyse(EPOCHS.chunk(sensor=16).persist(), FEATURES.chunk().persist())
+    xr.testing.assert_allclose(results, alone, atol=1e-6)
+
+
 def test_unit_that_cannot_fit_is_refused_with_the_amount(client):
     with pytest.raises(mx.InputError, match=r"needs workers of 3\.7 GB, and the limit is 1\.0 GB"):
         run([unit(dict, memory=3e9)])

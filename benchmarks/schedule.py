@@ -3,7 +3,7 @@
     python -m benchmarks.schedule
 
 A small study of full-size recordings is run first, to time each kind of task on one core. The plan of 27 subjects x 24
-models then goes to a real Dask scheduler, stage by stage as in a run, with each task replaced by a sleep of that length.
+models then goes to a real Dask scheduler, stage by stage as in a run, with a sleep of that length for each task.
 """
 
 import json
@@ -21,7 +21,7 @@ from distributed import Client, LocalCluster
 import meg_xr as mx
 from benchmarks.inputs import SCRATCH, hardware, print_table, real_words
 from meg_xr.scheduling import Task, Unit, graph, run, runner, workers
-from meg_xr.store import Output
+from meg_xr.store import Output, digest
 from meg_xr.study.checking import check_study
 from meg_xr.study.loading import load_study
 from meg_xr.study.plan import Plan
@@ -94,11 +94,11 @@ class Sleeper(list[Task]):
             name = "read" if isinstance(task, graph.Read) else name_of(task.function)
             task.function = Sleep(task.function.__name__, self.seconds[name])
             if isinstance(task, Unit):
-                task.key = mx.store.digest(task.key, task.label)  # stand-ins have no content to differ by
+                task.key = digest(task.key, task.label)  # stand-ins have no content to differ by
             if name == "_survey" and isinstance(task.args[0], list):
-                (assumed := task.assumed()).arrays["present"][:] &= (
-                    np.random.default_rng(task.number).random(len(assumed.arrays["present"])) >= self.missing
-                )
+                assumed = task.assumed()
+                present = assumed.arrays["present"]
+                present &= np.random.default_rng(task.number).random(len(present)) >= self.missing
                 task.assumed = lambda assumed=assumed: assumed
         nodes = graph.Graph.nodes
 

@@ -1,5 +1,6 @@
 """The test of Oota et al. 2023: shuffled predictions, and curves masked by significance."""
 
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -67,9 +68,8 @@ def _count(
 
 def _shuffle(*arguments: Any) -> Output:
     """As ``_count``, for a span of several ranges."""
-    *others, span = arguments
-    counts = [_count(*[*others, numbers]) for numbers in draws.ranges(span, draws.SHUFFLE_RANGE)]
-    return Output({"counts": np.sum(counts, axis=0)})
+    calls = [(*arguments[:-1], numbers) for numbers in draws.ranges(arguments[-1], draws.SHUFFLE_RANGE)]
+    return Output({"counts": np.sum(list(starmap(_count, calls)), axis=0)})
 
 
 def _p_values(results: list[Result], n_draws: int, n_spans: int, n_times: int) -> dict[str, np.ndarray]:

@@ -13,28 +13,36 @@ import xarray as xr
 from meg_xr import __version__
 from meg_xr.errors import InputError
 from meg_xr.store import atomic_file
-from meg_xr.viz import checks, courses, maps, reading, tables, verdicts, waveforms
+from meg_xr.viz import (
+    diagnostics,
+    score_curves,
+    score_maps,
+    significance_maps,
+    slope_waveforms,
+    summaries,
+    tables,
+)
 from meg_xr.viz.methods import methods, warnings
 from meg_xr.viz.style import SIGNATURE, figure_bytes
 
 FIGURES = {
-    "Feature spaces": courses.curves,
-    "All models": courses.overview,
-    "Lags and residuals": courses.lags,
-    "Context length": courses.contexts,
-    "Layers": courses.layers,
-    "Topographies": maps.topographies,
-    "Sensors and times": maps.sensor_time,
-    "Slopes": waveforms.slopes,
-    "Clusters": verdicts.clusters,
-    "Population effect": verdicts.population,
-    "Model comparisons": verdicts.comparisons,
-    "Beyond nuisance features": verdicts.beyond_nuisance,
-    "Unique and shared variance": checks.variance,
-    "Control models": checks.controls,
-    "Noise ceiling": checks.ceiling,
-    "Evoked responses": checks.rms,
-    "Ridge penalties": checks.alphas,
+    "Feature spaces": score_curves.curves,
+    "All models": score_curves.overview,
+    "Lags and residuals": score_curves.lags,
+    "Context length": score_curves.contexts,
+    "Layers": score_curves.layers,
+    "Topographies": score_maps.topographies,
+    "Sensors and times": score_maps.sensor_time,
+    "Slopes": slope_waveforms.slopes,
+    "Clusters": significance_maps.clusters,
+    "Population effect": significance_maps.population,
+    "Model comparisons": significance_maps.comparisons,
+    "Beyond nuisance features": significance_maps.beyond_nuisance,
+    "Unique and shared variance": diagnostics.variance,
+    "Control models": diagnostics.controls,
+    "Noise ceiling": diagnostics.ceiling,
+    "Evoked responses": diagnostics.rms,
+    "Ridge penalties": diagnostics.alphas,
 }
 
 
@@ -81,15 +89,15 @@ def report(results: xr.Dataset, path: str | PathLike[str] | None = None) -> str:
 
 
 def _prepared(results: xr.Dataset) -> xr.Dataset:
-    results = reading.summarised(results)
-    return results.assign(_alpha_shares=checks.alpha_shares(results)) if "alpha" in results else results
+    results = summaries.summarised(results)
+    return results.assign(_alpha_shares=diagnostics.alpha_shares(results)) if "alpha" in results else results
 
 
 def _figures(results: xr.Dataset, formats: Sequence[str]) -> Iterator[Rendered]:
     for title, draw in FIGURES.items():
         try:
             figure = draw(results)
-        except reading.NothingToShow:
+        except summaries.NothingToShow:
             continue
         yield Rendered(draw.__name__, title, str(figure.get_label()), figure_bytes(figure, formats))
 
@@ -104,11 +112,11 @@ def _page(results: xr.Dataset, figures: list[Rendered]) -> str:
             dim: results.sizes[dim] for dim in ("model", "subject", "sensor", "time") if dim in results.dims
         },
         notes=warnings(results),
-        summaries=tables.summaries(results),
+        summaries=tables.headlines(results),
         figures=figures,
         details=tables.details(results),
         methods=methods(results),
-        versions={"meg_xr": __version__} | reading.setting(results, "versions", {}),
+        versions={"meg_xr": __version__} | summaries.setting(results, "versions", {}),
         signature=SIGNATURE,
     )
 

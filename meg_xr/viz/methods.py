@@ -4,7 +4,7 @@ from typing import Any
 
 import xarray as xr
 
-from meg_xr.viz.reading import LEVEL, along, definition, is_deconvolved, setting
+from meg_xr.viz.summaries import LEVEL, along, definition, is_deconvolved, setting
 
 _CORRECTIONS = {
     "fdr": "false discovery rate",

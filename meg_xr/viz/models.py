@@ -8,7 +8,7 @@ import xarray as xr
 
 from meg_xr.errors import InputError
 from meg_xr.schema import MODEL_COORDS
-from meg_xr.viz.reading import NothingToShow, along, scores, significant
+from meg_xr.viz.summaries import NothingToShow, along, scores, significant
 
 Models = str | Sequence[str] | None
 

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
-from meg_xr.viz.reading import tidy
+from meg_xr.viz.summaries import tidy
 
 WIDTH = 7.1  # inches: two journal columns
 DPI = 300

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from meg_xr.viz import reading
-from meg_xr.viz.checks import alpha_shares
+from meg_xr.viz import summaries
+from meg_xr.viz.diagnostics import alpha_shares
 from meg_xr.viz.models import label
+from meg_xr.viz.slope_waveforms import confidence, read_slope, slopes_caption
 from meg_xr.viz.style import unit_of
-from meg_xr.viz.waveforms import confidence, read_slope, slopes_caption
 
 _MAX_ROWS = 2000
 _CLUSTER_COLUMNS = {name: name for name in ("test", "model", "subject")}
@@ -26,7 +26,7 @@ class Table(NamedTuple):
     rows: list[list[str]]
 
 
-def summaries(results: xr.Dataset) -> list[Table]:
+def headlines(results: xr.Dataset) -> list[Table]:
     return [table for table in (summary(results), _slopes(results)) if table]
 
 
@@ -41,11 +41,11 @@ def _slopes(results: xr.Dataset) -> Table | None:
         rows.append(
             {
                 "Feature": slope.feature,
-                "Significant points": f"{(slope.p <= reading.LEVEL).sum():,} of {slope.p.size:,}",
+                "Significant points": f"{(slope.p <= summaries.LEVEL).sum():,} of {slope.p.size:,}",
             }
         )
         if slope.peak:
-            factor, unit = unit_of(reading.along(results, "sensor_type", "sensor", "")[slope.peak[0]])
+            factor, unit = unit_of(summaries.along(results, "sensor_type", "sensor", "")[slope.peak[0]])
             mean, low, high = (float(factor * values[slope.peak]) for values in slope[1:4])
             rows[-1] |= {
                 "Largest slope": mean,
@@ -55,7 +55,7 @@ def _slopes(results: xr.Dataset) -> Table | None:
             }
             rows[-1] |= _place(results, *slope.peak)
     caption = (
-        f"Slopes with corrected p ≤ {reading.LEVEL}, two-sided across subjects, per unit of the feature. "
+        f"Slopes with corrected p ≤ {summaries.LEVEL}, two-sided across subjects, per unit of the feature. "
         f"The interval is pointwise, at {confidence(results):.0%}; the largest slope overstates the effect. "
         + slopes_caption(results)
     )
@@ -66,8 +66,8 @@ def summary(results: xr.Dataset) -> Table | None:
     """A row per model: its mean score, its peak, and what was significant."""
     if "_scores" not in results and "_significant" not in results:
         return None
-    mask, rows = reading.significant(results), []
-    scores, window = reading.in_window(reading.scores(results)) if "_scores" in results else (None, "")
+    mask, rows = summaries.significant(results), []
+    scores, window = summaries.in_window(summaries.scores(results)) if "_scores" in results else (None, "")
     for model in results["model"].values:
         row: dict[str, Any] = {"Model": label(results, model)}
         inside = None if mask is None else mask.sel(model=model).values
@@ -76,24 +76,24 @@ def summary(results: xr.Dataset) -> Table | None:
         if inside is not None:
             row["Significant points"] = f"{inside.sum():,} of {inside.size:,}"
         if "p_fdr" in results:
-            found = reading.subjects_significant(results, model).max(("sensor", "time"))
+            found = summaries.subjects_significant(results, model).max(("sensor", "time"))
             row["Significant subjects"] = f"{int(found.sum())} of {int(found.count())}"
         if "r2" in results:
             row |= _peak(results, model, inside)
         rows.append(row)
     caption = f"The mean score is taken over subjects, sensors and {window}. " if window else ""
     if mask is not None:
-        caption += f"A point is a sensor and time with {reading.significance_rule(results)}. "
-        caption += f"{reading.subjects_caption(results)} " * ("p_fdr" in results)
+        caption += f"A point is a sensor and time with {summaries.significance_rule(results)}. "
+        caption += f"{summaries.subjects_caption(results)} " * ("p_fdr" in results)
         caption += "The peak is the strongest significant point, averaged over subjects. " * ("r2" in results)
-    caption += f"{reading.test_times(results)}."
-    if "r2" in results and reading.along(results, "nuisance", "model", "").astype(bool).any():
+    caption += f"{summaries.test_times(results)}."
+    if "r2" in results and summaries.along(results, "nuisance", "model", "").astype(bool).any():
         caption += " Scores are not adjusted for nuisance features; only the test is."
     return _table("Summary", caption, rows)
 
 
 def _peak(results: xr.Dataset, model: str, inside: np.ndarray | None) -> dict[str, Any]:
-    strength = np.where(True if inside is None else inside, reading.strength(results, model), np.nan)
+    strength = np.where(True if inside is None else inside, summaries.strength(results, model), np.nan)
     if np.isnan(strength).all():
         return {"Peak R²": None, "Sensor": None, "Time (ms)": None}
     sensor, time = np.unravel_index(np.nanargmax(strength), strength.shape)
@@ -120,8 +120,8 @@ def _clusters(results: xr.Dataset) -> Iterator[Table]:
     found = cluster_table(results).sort_values("test", key=lambda test: test == "subject", kind="stable")
     found[["tmin", "tmax", "peak_time"]] *= 1000
     rows = found[list(_CLUSTER_COLUMNS)].rename(columns=_CLUSTER_COLUMNS).to_dict("records")
-    caption = f"Clusters with family-wise p ≤ {reading.LEVEL}. Their extent is a description, not a test."
-    caption += f" {(reading.test_times if 'model' in results.dims else reading.slope_times)(results)}."
+    caption = f"Clusters with family-wise p ≤ {summaries.LEVEL}. Their extent is a description, not a test."
+    caption += f" {(summaries.test_times if 'model' in results.dims else summaries.slope_times)(results)}."
     yield _table("Cluster table", caption + " There are none." * (not rows), rows)
 
 
@@ -129,7 +129,7 @@ def _alphas(results: xr.Dataset) -> Iterator[Table]:
     if "alpha" not in results:
         return
     shares = alpha_shares(results).to_pandas()
-    grid = reading.setting(results, "encoding", {}).get("alphas") or shares.columns
+    grid = summaries.setting(results, "encoding", {}).get("alphas") or shares.columns
     if not len(grid):
         return
     ends = {"Smallest": min(grid), "Largest": max(grid)}
@@ -145,7 +145,7 @@ def _alphas(results: xr.Dataset) -> Iterator[Table]:
 
 
 def _inventory(results: xr.Dataset) -> Iterator[Table]:
-    recordings = reading.setting(results, "inventory", [])
+    recordings = summaries.setting(results, "inventory", [])
     if not recordings:
         return
     names = {"file": "File", "sfreq": "Rate (Hz)", "n_words": "Words", "n_kept": "Kept"}
@@ -164,7 +164,7 @@ def _inventory(results: xr.Dataset) -> Iterator[Table]:
 
 
 def _stimulus(results: xr.Dataset) -> Iterator[Table]:
-    understood = reading.setting(results, "reading", {})
+    understood = summaries.setting(results, "reading", {})
     if files := understood.get("files"):
         rows = [
             {"First file": one["first"], "Files": one["count"], "Read as": one["columns"]}
@@ -181,12 +181,12 @@ def _stimulus(results: xr.Dataset) -> Iterator[Table]:
         )
     if stories := understood.get("stories"):
         yield _table("Stories", "The first words of each, as they were read.", stories)
-    if features := reading.setting(results, "features", {}):
+    if features := summaries.setting(results, "features", {}):
         rows = [
-            {"Model": model, "Definition": reading.definition(attrs)} for model, attrs in features.items()
+            {"Model": model, "Definition": summaries.definition(attrs)} for model, attrs in features.items()
         ]
         yield _table("Features", "What each model was given.", rows)
-    if alignment := reading.setting(results, "alignment", {}):
+    if alignment := summaries.setting(results, "alignment", {}):
         rows = [{"Story": story} | counts for story, counts in alignment.items()]
         yield _table("Transcript alignment", "How the timed words match the text that was heard.", rows)
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import meg_xr as mx
-from meg_xr.viz.reading import PREDICTION, RESPONSE
+from meg_xr.viz.summaries import PREDICTION, RESPONSE
 
 pytestmark = pytest.mark.filterwarnings("ignore::meg_xr.AnalysisWarning")
 F = mx.features

@@ -15,8 +15,8 @@ from meg_xr.inference import SHUFFLE_FALSE_POSITIVE_RATES
 from meg_xr.store import Folder, write_dataset
 from meg_xr.study.publishing import open_results, write_results
 from meg_xr.viz import export, methods, tables
-from meg_xr.viz.checks import alpha_shares
-from meg_xr.viz.reading import summarised
+from meg_xr.viz.diagnostics import alpha_shares
+from meg_xr.viz.summaries import summarised
 
 HOSTILE = r"<script>alert(1)</script>$\foo$"
 

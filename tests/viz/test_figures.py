@@ -6,7 +6,7 @@ import xarray as xr
 
 import meg_xr as mx
 from meg_xr.viz.export import FIGURES
-from meg_xr.viz.reading import NothingToShow
+from meg_xr.viz.summaries import NothingToShow
 
 viz = mx.viz
 EFFECT_FIGURES = [draw for draw in FIGURES.values() if draw not in (viz.rms, viz.alphas, viz.slopes)]

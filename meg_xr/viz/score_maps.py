@@ -8,9 +8,9 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from meg_xr.errors import InputError
-from meg_xr.viz import reading
-from meg_xr.viz.images import colour_scale, draw_head, draw_sensor_time, head_positions
+from meg_xr.viz import summaries
 from meg_xr.viz.models import Models, choose, label, main_model, model_table
+from meg_xr.viz.sensor_maps import colour_scale, draw_head, draw_sensor_time, head_positions
 from meg_xr.viz.style import WIDTH, milliseconds, new_figure, short, styled
 
 STATISTIC = "Statistic (null s.d.)"
@@ -19,20 +19,20 @@ STATISTIC_FLOOR = 10.0  # the null's largest value over a helmet is about 5
 
 def r2_floor(results: xr.Dataset) -> float:
     """A few times the largest mean ``r2`` that chance gives anywhere; about that value beside a real effect."""
-    found = (mask := reading.significant(results)) is not None and bool(mask.any())
-    return (10 if found else 40) * reading.chance(results) / np.sqrt(results.sizes.get("subject", 1))
+    found = (mask := summaries.significant(results)) is not None and bool(mask.any())
+    return (10 if found else 40) * summaries.chance(results) / np.sqrt(results.sizes.get("subject", 1))
 
 
 @styled
 def sensor_time(results: xr.Dataset, *, models: Models = None) -> Figure:
     """``r2`` (or, without it, the test's statistic) at every sensor and time, a panel per model."""
-    name, models = reading.need(results, "r2", "statistic"), choose(results, models, limit=6)
+    name, models = summaries.need(results, "r2", "statistic"), choose(results, models, limit=6)
     means = [results[name].sel(model=model).mean("subject").compute() for model in models]
-    mask, what = reading.significant(results), "R²" if name == "r2" else STATISTIC
+    mask, what = summaries.significant(results), "R²" if name == "r2" else STATISTIC
     rule = (
         "No test was run."
         if mask is None
-        else f"Outlined: {reading.significance_rule(results)}; the rest is faded."
+        else f"Outlined: {summaries.significance_rule(results)}; the rest is faded."
     )
     columns = min(len(models), 2 if len(models) == 4 else 3)
     rows = -(-len(models) // columns)
@@ -40,11 +40,11 @@ def sensor_time(results: xr.Dataset, *, models: Models = None) -> Figure:
     if name == "r2":
         figure = new_figure(
             0.5 + 2.2 * rows,
-            caption + reading.scores_caveat(results),
-            times=reading.score_times(results, curves=False),
+            caption + summaries.scores_caveat(results),
+            times=summaries.score_times(results, curves=False),
         )
     else:
-        figure = new_figure(0.5 + 2.2 * rows, caption, times=reading.test_times(results))
+        figure = new_figure(0.5 + 2.2 * rows, caption, times=summaries.test_times(results))
     scale = colour_scale(means, r2_floor(results) if name == "r2" else STATISTIC_FLOOR)
     for number, (model, mean) in enumerate(zip(models, means, strict=True)):
         axes = figure.add_subplot(rows, columns, number + 1)
@@ -63,23 +63,23 @@ def topographies(
     results: xr.Dataset, *, model: str | None = None, times: Sequence[float] | None = None
 ) -> Figure:
     """The number of significant subjects, and ``r2``, on the head at ``times`` (s): the paper's Figure 5."""
-    reading.need(results, "p_fdr", "r2")
-    positions, types = head_positions(results), reading.along(results, "sensor_type", "sensor", "")
+    summaries.need(results, "p_fdr", "r2")
+    positions, types = head_positions(results), summaries.along(results, "sensor_type", "sensor", "")
     kinds = list(dict.fromkeys(types[np.isfinite(positions).all(1)]))
     if not kinds:
-        raise reading.NothingToShow("These results have no sensor positions. Use sensor_time instead.")
+        raise summaries.NothingToShow("These results have no sensor positions. Use sensor_time instead.")
     model = main_model(model_table(results)) if model is None else choose(results, model, 1)[0]
     rows, caption = [], f"Where {label(results, model)} predicts, seen from above with the nose up."
     if "p_fdr" in results:
-        count = reading.subjects_significant(results, model).sum("subject", min_count=1)
+        count = summaries.subjects_significant(results, model).sum("subject", min_count=1)
         rows.append(("Subjects\nsignificant", count, colour_scale([count], results.sizes["subject"])))
-        caption += f" {reading.subjects_caption(results)}"
+        caption += f" {summaries.subjects_caption(results)}"
     if "r2" in results:
         r2 = results["r2"].sel(model=model).mean("subject").compute()
         rows.append(("Mean R²", r2, colour_scale([r2], r2_floor(results))))
-        caption += reading.scores_caveat(results)
+        caption += summaries.scores_caveat(results)
     # Only a significant peak may choose its time, or the map would show the largest noise.
-    strength = reading.strength(results, model) if "group_statistic" in results else rows[-1][1]
+    strength = summaries.strength(results, model) if "group_statistic" in results else rows[-1][1]
     columns = _columns(results["time"].values, times, strength.where(rows[0][1] > 0))
 
     width = min(WIDTH, 2.2 + 0.9 * len(columns))
@@ -87,7 +87,9 @@ def topographies(
         0.65 + 0.85 * len(rows) * len(kinds),
         caption,
         width,
-        times=reading.score_times(results, curves=False) if "r2" in results else reading.test_times(results),
+        times=summaries.score_times(results, curves=False)
+        if "r2" in results
+        else summaries.test_times(results),
     )
     panels = figure.subplots(len(rows) * len(kinds), len(columns), squeeze=False)
     for block, (name, values, scale) in zip(np.split(panels, len(rows)), rows, strict=True):

@@ -8,12 +8,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import stats
 
-from meg_xr.viz import reading
-from meg_xr.viz.images import colour_scale, draw_head, head_positions
-from meg_xr.viz.lines import mean_and_error, time_axis
+from meg_xr.viz import summaries
 from meg_xr.viz.models import Models, checked
-from meg_xr.viz.reading import LEVEL
+from meg_xr.viz.sensor_maps import colour_scale, draw_head, head_positions
 from meg_xr.viz.style import COLOURS, GREY, WIDTH, milliseconds, new_figure, note, short, styled, unit_of
+from meg_xr.viz.summaries import LEVEL
+from meg_xr.viz.time_series import mean_and_error, time_axis
 
 _MOST = 12
 
@@ -30,7 +30,7 @@ class Slope(NamedTuple):
 
 
 def confidence(results: xr.Dataset) -> float:
-    return reading.setting(results, "slope_population", {}).get("confidence", 0.95)
+    return summaries.setting(results, "slope_population", {}).get("confidence", 0.95)
 
 
 def read_slope(results: xr.Dataset, number: int) -> Slope:
@@ -45,13 +45,13 @@ def read_slope(results: xr.Dataset, number: int) -> Slope:
         low, high = mean - margin, mean + margin
     # Types of sensor differ in their units, so each is measured against its own typical slope.
     types, size = (
-        reading.along(results, "sensor_type", "sensor", ""),
+        summaries.along(results, "sensor_type", "sensor", ""),
         np.nan_to_num(np.abs(mean)).astype(float),
     )
     for kind in set(types):
         size[types == kind] /= size[types == kind].mean() or 1
     p = None
-    if "p_slope_population_corrected" in one and reading.can_pass(results, "slope_population", sides=2):
+    if "p_slope_population_corrected" in one and summaries.can_pass(results, "slope_population", sides=2):
         p = one["p_slope_population_corrected"].values
         size *= p <= LEVEL
     sensor, time = np.unravel_index(size.argmax(), size.shape)
@@ -61,7 +61,7 @@ def read_slope(results: xr.Dataset, number: int) -> Slope:
 
 
 def slopes_caption(results: xr.Dataset) -> str:
-    if reading.is_deconvolved(results, "slope_deconvolved"):
+    if summaries.is_deconvolved(results, "slope_deconvolved"):
         return "Overlapping responses were separated, so times are those of the response."
     return "Responses to neighbouring words were not separated, so times are those of prediction."
 
@@ -69,7 +69,7 @@ def slopes_caption(results: xr.Dataset) -> str:
 @styled
 def slopes(results: xr.Dataset, *, features: Models = None) -> Figure:
     """Each feature's signed effect over time and on the head."""
-    reading.need(results, "slope", "slope_population_mean")
+    summaries.need(results, "slope", "slope_population_mean")
     known = results.indexes["feature"]
     numbers = (
         range(len(known)) if features is None else known.get_indexer_for(checked(known, features, "feature"))
@@ -101,7 +101,7 @@ def slopes(results: xr.Dataset, *, features: Models = None) -> Figure:
     positions, columns = head_positions(results), min(2, len(found))
     has_heads, rows = bool(np.isfinite(positions).any()), -(-len(found) // columns)
     figure = new_figure(
-        0.5 + 1.6 * rows, caption, WIDTH if columns > 1 else 4.6, times=reading.slope_times(results)
+        0.5 + 1.6 * rows, caption, WIDTH if columns > 1 else 4.6, times=summaries.slope_times(results)
     )
     widths = [2.4, 1][: 1 + has_heads] * columns
     panels = figure.subplots(rows, len(widths), squeeze=False, width_ratios=widths).reshape(-1, 1 + has_heads)
@@ -113,7 +113,7 @@ def slopes(results: xr.Dataset, *, features: Models = None) -> Figure:
 
 
 def _draw(results: xr.Dataset, slope: Slope, course: Axes, heads: list[Axes], positions: np.ndarray) -> None:
-    times, types = 1000 * results["time"].values, reading.along(results, "sensor_type", "sensor", "")
+    times, types = 1000 * results["time"].values, summaries.along(results, "sensor_type", "sensor", "")
     kind = types[slope.peak[0] if slope.peak else 0]
     (factor, unit), picks, lone = unit_of(kind), types == kind, len(times) == 1
     course.plot(times, factor * slope.mean[picks].T, "_" if lone else "-", color=GREY, lw=0.3, alpha=0.4)

@@ -8,13 +8,13 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from meg_xr.viz import reading
-from meg_xr.viz.images import colour_scale, draw_head, draw_sensor_time, head_positions
-from meg_xr.viz.lines import time_axis
-from meg_xr.viz.maps import STATISTIC, STATISTIC_FLOOR, r2_floor
+from meg_xr.viz import summaries
 from meg_xr.viz.models import Models, checked, choose, label, model_table
-from meg_xr.viz.reading import LEVEL
+from meg_xr.viz.score_maps import STATISTIC, STATISTIC_FLOOR, r2_floor
+from meg_xr.viz.sensor_maps import colour_scale, draw_head, draw_sensor_time, head_positions
 from meg_xr.viz.style import COLOURS, milliseconds, new_figure, short, styled
+from meg_xr.viz.summaries import LEVEL
+from meg_xr.viz.time_series import time_axis
 
 _MAX_ROWS = 12
 _PEAK = (
@@ -35,7 +35,7 @@ def clusters(results: xr.Dataset, *, models: Models = None, subject: str | None 
     """Significant clusters of the group, or of one subject."""
     names, whose = ("group_statistic", "p_group_cluster"), "the group"
     if subject is not None or "p_group_cluster" not in results:
-        reading.need(results, "p_cluster")
+        summaries.need(results, "p_cluster")
         subjects = results.indexes["subject"]
         subject = checked(subjects, subjects[0] if subject is None else subject, "subject")[0]
         names, whose = ("statistic", "p_cluster"), f"subject {subject}"
@@ -62,7 +62,7 @@ def population(results: xr.Dataset, *, models: Models = None) -> Figure:
 @styled
 def comparisons(results: xr.Dataset, *, pairs: Models = None) -> Figure:
     """Paired differences in ``r2``. ``pairs`` are labels on ``comparison``."""
-    p = reading.need(results, "p_better", "p_difference_corrected")
+    p = summaries.need(results, "p_better", "p_difference_corrected")
     known = results.indexes["comparison"]
     pairs = list(known[:_MAX_ROWS]) if pairs is None else checked(known, pairs, "comparison")
     names = ("difference_mean", p, "difference_low", "difference_high")
@@ -82,23 +82,23 @@ def beyond_nuisance(results: xr.Dataset, *, models: Models = None) -> Figure:
     """The group test of each model that was tested beyond nuisance features."""
     known = model_table(results).query("nuisance != ''").index
     if known.empty:
-        raise reading.NothingToShow("No model in these results was tested beyond nuisance features.")
+        raise summaries.NothingToShow("No model in these results was tested beyond nuisance features.")
     models = list(known[:_MAX_ROWS]) if models is None else checked(known, models, "model")
     rows = [_row(results.sel(model=m), label(results, m), "group_statistic", "p_group_fwe") for m in models]
     caption = (
         "What remains once the nuisance features are removed. Outlined: "
-        f"{reading.significance_rule(results)}."
+        f"{summaries.significance_rule(results)}."
     )
     return _draw(results, rows, caption + _of(rows, known), STATISTIC, STATISTIC_FLOOR)
 
 
 def _row(selection: xr.Dataset, title: str, *names: str) -> Row:
-    values, p, *ends = (selection[reading.need(selection, name)].compute() for name in names)
+    values, p, *ends = (selection[summaries.need(selection, name)].compute() for name in names)
     return Row(title, values, p, (ends[0], ends[1]) if ends else None)
 
 
 def _rule(results: xr.Dataset, attribute: str, claim: str) -> str:
-    settings = reading.setting(results, attribute, {})
+    settings = summaries.setting(results, attribute, {})
     level = f"{settings['confidence']:.0%} " if "confidence" in settings else ""
     return f"Outlined: corrected p ≤ {LEVEL} {claim}. The band is a pointwise {level}confidence interval."
 
@@ -113,10 +113,10 @@ def _draw(
     figure = new_figure(
         0.55 + 1.5 * len(rows),
         f"{caption} {_PEAK}",
-        times=reading.score_times(results, curves=False) if signed else reading.test_times(results),
+        times=summaries.score_times(results, curves=False) if signed else summaries.test_times(results),
     )
     scale = colour_scale([row.values for row in rows], floor, signed)
-    positions, types = head_positions(results), reading.along(results, "sensor_type", "sensor", "")
+    positions, types = head_positions(results), summaries.along(results, "sensor_type", "sensor", "")
     # Without a significant point there is no peak to show, only noise.
     found = any((row.p <= LEVEL).any() for row in rows)
     widths = [2.2, 2, 1][: 1 + found + (found and np.isfinite(positions).any())]

@@ -7,8 +7,11 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from meg_xr.viz import reading
-from meg_xr.viz.lines import (
+from meg_xr.viz import summaries
+from meg_xr.viz.models import Models, choose, main_model, model_table
+from meg_xr.viz.style import COLOURS, GREY, new_figure, note, short, styled, unit_of
+from meg_xr.viz.summaries import NothingToShow
+from meg_xr.viz.time_series import (
     Line,
     draw_lines,
     legend,
@@ -19,18 +22,15 @@ from meg_xr.viz.lines import (
     score_floor,
     score_limits,
 )
-from meg_xr.viz.models import Models, choose, main_model, model_table
-from meg_xr.viz.reading import NothingToShow
-from meg_xr.viz.style import COLOURS, GREY, new_figure, note, short, styled, unit_of
 
 
 @styled
 def rms(results: xr.Dataset, *, models: Models = None) -> Figure:
     """RMS over sensors of the recorded and predicted evoked responses."""
     recorded, predicted = (
-        results[reading.need(results, name)].compute() for name in ("rms", "rms_predicted")
+        results[summaries.need(results, name)].compute() for name in ("rms", "rms_predicted")
     )
-    types = reading.along(results, "sensor_type", "sensor", "") if "sensor" in results.dims else [""]
+    types = summaries.along(results, "sensor_type", "sensor", "") if "sensor" in results.dims else [""]
     factor, unit = unit_of(pd.Series(types).mode()[0])
     lines = [Line(factor * recorded, "Recorded", "black")]
     for number, model in enumerate(choose(results, models, limit=6)):
@@ -59,19 +59,19 @@ def controls(results: xr.Dataset) -> Figure:
     )
     real = real.loc[twins["model"].unique()] if len(twins) else real
     models = [*([main_model(real)] if len(real) else []), *table.index[table["control"]]]
-    lines, (means, over) = model_lines(results, models), reading.overall(results, models)
+    lines, (means, over) = model_lines(results, models), summaries.overall(results, models)
     caption = (
-        f"Control models beside the real one. The right panel {reading.overall_caption(over)}; "
+        f"Control models beside the real one. The right panel {summaries.overall_caption(over)}; "
         "a point is a subject and a bar their mean."
     )
     figure = new_figure(
         max(2.8, 0.8 + 0.25 * len(lines)),
         f"{caption} {lines_caption(results)}",
-        times=reading.score_times(results),
+        times=summaries.score_times(results),
     )
     course, summary = figure.subplots(1, 2, width_ratios=[3, 2])
     draw_lines(course, lines, score_limits(results, lines))
-    course.set_ylabel(reading.score_label(results))
+    course.set_ylabel(summaries.score_label(results))
     for row, (line, mean) in enumerate(zip(lines, means, strict=True)):
         summary.barh(row, mean.mean(), 0.6, color=line.colour, alpha=0.8)
         summary.plot(mean, np.full(len(mean), row), "o", ms=2.5, mfc="white", mec="black", mew=0.5)
@@ -87,23 +87,23 @@ def controls(results: xr.Dataset) -> Figure:
 @styled
 def variance(results: xr.Dataset) -> Figure:
     """Each feature space's unique and shared variance, a row per joint model."""
-    names = [reading.need(results, name) for name in ("unique", "shared", "r2_joint")]
+    names = [summaries.need(results, name) for name in ("unique", "shared", "r2_joint")]
     spaces = results["space"].values
     joints, bands = (
-        reading.along(results, "joint", "space", ""),
-        reading.along(results, "band", "space", spaces),
+        summaries.along(results, "joint", "space", ""),
+        summaries.along(results, "band", "space", spaces),
     )
     caption = (
         "Unique: the R² that the joint model loses without a space. Shared: the rest of that space's own R². "
         "Mean ± standard error over subjects. Ridge shrinks both, most for wide spaces. These are not tests."
     )
-    figure = new_figure(0.5 + 2 * len(set(joints)), caption, times=reading.PREDICTION)
+    figure = new_figure(0.5 + 2 * len(set(joints)), caption, times=summaries.PREDICTION)
     for joint, panels in zip(
         dict.fromkeys(joints), figure.subplots(len(set(joints)), 2, squeeze=False), strict=True
     ):
         members = np.flatnonzero(joints == joint)
         means = [results[names].isel(space=member).mean("sensor").compute() for member in members]
-        span = limits((mean[name] for mean in means for name in names), 8 * reading.chance(results))
+        span = limits((mean[name] for mean in means for name in names), 8 * summaries.chance(results))
         for axes, name in zip(panels, ("unique", "shared"), strict=True):
             # Two spaces share the same variance, so dashes keep both in view.
             lines = [Line(means[0]["r2_joint"], "Joint model", GREY, ":")]
@@ -122,9 +122,9 @@ def variance(results: xr.Dataset) -> Figure:
 @styled
 def ceiling(results: xr.Dataset, *, models: Models = None) -> Figure:
     """The noise ceiling over time, and the share of it that each model reaches in each subject."""
-    top = results[reading.need(results, "ceiling")].compute()
+    top = results[summaries.need(results, "ceiling")].compute()
     models = choose(results, models, limit=4) if "r2_share" in results else []
-    once = reading.along(results, "n_sessions", "subject", 2) < 2
+    once = summaries.along(results, "n_sessions", "subject", 2) < 2
     caption = (
         "The highest R² that any model could reach, from repeated sessions; mean ± standard "
         "error over subjects. "
@@ -135,14 +135,14 @@ def ceiling(results: xr.Dataset, *, models: Models = None) -> Figure:
             " Subjects with one session have no ceiling: "
             f"{', '.join(map(str, results['subject'].values[once]))}."
         )
-    figure = new_figure(4.6 if models else 2.6, caption, times=reading.PREDICTION)
+    figure = new_figure(4.6 if models else 2.6, caption, times=summaries.PREDICTION)
     course, *shares = figure.subplots(1 + bool(models), squeeze=False)[:, 0]
     lines = [Line(top.mean("sensor"), "Ceiling", "black")]
     for number, model in enumerate(models if "r2" in results else []):
         r2 = results["r2"].sel(model=model).compute().where(top.notnull() | once.all())
         lines.append(Line(r2.mean("sensor"), str(model), *look(number)))
     # The ceiling is a correlation, so its noise is the square root of r2's.
-    draw_lines(course, lines, limits((line.values for line in lines), reading.chance(results) ** 0.5))
+    draw_lines(course, lines, limits((line.values for line in lines), summaries.chance(results) ** 0.5))
     course.set_ylabel("R², mean over sensors")
     legend(course)
     for axes in shares:
@@ -188,7 +188,7 @@ def _draw_shares(
 
 def alpha_shares(results: xr.Dataset) -> xr.DataArray:
     """(model, penalty): the share of each model's fits (subjects, folds, sensors, times) that chose it."""
-    alpha = results[reading.need(results, "_alpha_shares", "alpha")]
+    alpha = results[summaries.need(results, "_alpha_shares", "alpha")]
     if alpha.name != "alpha":
         return alpha
     counts = []
@@ -226,7 +226,7 @@ def alphas(results: xr.Dataset) -> Figure:
     )
     if not len(rows):
         note(axes, "no fit")
-    grid = [alpha for alpha in reading.setting(results, "encoding", {}).get("alphas") or [] if alpha > 0]
+    grid = [alpha for alpha in summaries.setting(results, "encoding", {}).get("alphas") or [] if alpha > 0]
     for end in {min(grid), max(grid)} if grid else ():
         axes.axvline(np.log10(end), color="black", lw=0.6, ls=":")
     axes.set_yticks(range(len(shares)), [short(model, 44, lines=1) for model in shares["model"].values])

@@ -9,9 +9,12 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from meg_xr.viz import reading
-from meg_xr.viz.images import colour_scale, draw_image
-from meg_xr.viz.lines import (
+from meg_xr.viz import summaries
+from meg_xr.viz.models import Models, choose, family, label, model_table
+from meg_xr.viz.sensor_maps import colour_scale, draw_image
+from meg_xr.viz.style import COLOURS, GREY, new_figure, short, styled
+from meg_xr.viz.summaries import NothingToShow
+from meg_xr.viz.time_series import (
     draw_lines,
     legend,
     limits,
@@ -21,9 +24,6 @@ from meg_xr.viz.lines import (
     score_floor,
     score_limits,
 )
-from meg_xr.viz.models import Models, choose, family, label, model_table
-from meg_xr.viz.reading import NothingToShow
-from meg_xr.viz.style import COLOURS, GREY, new_figure, short, styled
 
 _SIGNS = {"past": "−", "future": "+"}
 
@@ -35,11 +35,11 @@ def curves(results: xr.Dataset, *, models: Models = None) -> Figure:
     figure = new_figure(
         2.9,
         f"How well each feature space predicts the response. {lines_caption(results)}",
-        times=reading.score_times(results),
+        times=summaries.score_times(results),
     )
     axes = figure.subplots()
     draw_lines(axes, lines, score_limits(results, lines))
-    axes.set_ylabel(reading.score_label(results))
+    axes.set_ylabel(summaries.score_label(results))
     legend(axes)
     return figure
 
@@ -47,12 +47,12 @@ def curves(results: xr.Dataset, *, models: Models = None) -> Figure:
 @styled
 def overview(results: xr.Dataset) -> Figure:
     """Every model's score over time, a row each."""
-    means, marks = reading.scores(results).mean("subject"), reading.marks(results)
+    means, marks = summaries.scores(results).mean("subject"), summaries.marks(results)
     if len(means) < 2:
         raise NothingToShow("An overview needs at least two models.")
-    caption = f"Every model's score, averaged over subjects. {reading.marks_caption(results)}"
-    caption += reading.scores_caveat(results)
-    figure = new_figure(max(1.9, 0.8 + 0.15 * len(means)), caption, times=reading.score_times(results))
+    caption = f"Every model's score, averaged over subjects. {summaries.marks_caption(results)}"
+    caption += summaries.scores_caveat(results)
+    figure = new_figure(max(1.9, 0.8 + 0.15 * len(means)), caption, times=summaries.score_times(results))
     axes, times = figure.subplots(), 1000 * results["time"].values
     scale = colour_scale([means], score_floor(results) / (20 if marks is not None and marks.any() else 1))
     draw_image(axes, means.values, times, scale)
@@ -61,7 +61,7 @@ def overview(results: xr.Dataset) -> Figure:
         axes.plot(times[columns], rows, "o", ms=2.2, mfc="black", mec="white", mew=0.3)
     names = [short(label(results, model), 44, lines=1) for model in results["model"].values]
     axes.set_yticks(range(len(names)), names)
-    figure.colorbar(scale, ax=axes, label=reading.score_label(results).replace(", ", ",\n"))
+    figure.colorbar(scale, ax=axes, label=summaries.score_label(results).replace(", ", ",\n"))
     return figure
 
 
@@ -86,7 +86,7 @@ def lags(results: xr.Dataset) -> Figure:
         "Residual: this word's vector, less its prediction from a context of that many words. "
     )
     figure = new_figure(
-        0.75 + 1.75 * len(directions), caption + lines_caption(results), times=reading.score_times(results)
+        0.75 + 1.75 * len(directions), caption + lines_caption(results), times=summaries.score_times(results)
     )
     panels = figure.subplots(len(directions), len(distances), squeeze=False)
     lines = dict(zip(table.index, model_lines(results, table.index), strict=True))
@@ -109,7 +109,7 @@ def lags(results: xr.Dataset) -> Figure:
         ]
         draw_lines(axes, shown, span, rows=3)
         axes.set_title(f"t {_SIGNS[directions[row]]} {distances[column]:g}")
-        axes.set_ylabel(reading.score_label(results).replace(", ", ",\n"))
+        axes.set_ylabel(summaries.score_label(results).replace(", ", ",\n"))
         axes.label_outer()
     used = {role: look for role, look in looks.items() if role in set(roles)}
     handles = [mpl.lines.Line2D([], [], color=colour, ls=style) for colour, style in used.values()]
@@ -150,16 +150,16 @@ def _sweep(results: xr.Dataset, sets: dict[str, pd.DataFrame], by: str, name: st
         model: line._replace(label=f"{step:g}", colour=colours[step], style="-")
         for (model, step), line in zip(table[by].items(), model_lines(results, table.index), strict=True)
     }
-    means, over = reading.overall(results, table.index)
-    caption += f" The last panel {reading.overall_caption(over)}. {lines_caption(results)}"
-    figure = new_figure(3.0, caption, times=reading.score_times(results))
+    means, over = summaries.overall(results, table.index)
+    caption += f" The last panel {summaries.overall_caption(over)}. {lines_caption(results)}"
+    figure = new_figure(3.0, caption, times=summaries.score_times(results))
     *panels, summary = figure.subplots(1, len(sets) + 1)
     span = score_limits(results, lines.values())
     for axes, (title, rows) in zip(panels, sets.items(), strict=True):
         draw_lines(axes, [lines[model] for model in rows.index], span, rows=max(map(len, sets.values())))
         axes.set_title(title)
         axes.tick_params(labelleft=axes is panels[0])
-    panels[0].set_ylabel(reading.score_label(results))
+    panels[0].set_ylabel(summaries.score_label(results))
     handles = [mpl.lines.Line2D([], [], color=colour) for colour in colours.values()]
     options = {"ncols": 13, "columnspacing": 1, "handlelength": 1.3}
     figure.legend(handles, [f"{step:g}" for step in steps], title=name, loc="outside lower center", **options)

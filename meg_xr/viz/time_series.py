@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from meg_xr.viz import reading
+from meg_xr.viz import summaries
 from meg_xr.viz.models import label
 from meg_xr.viz.style import COLOURS, TIME, note, short
 
@@ -21,7 +21,7 @@ class Line(NamedTuple):
 
 
 def model_lines(results: xr.Dataset, models: Sequence[str]) -> list[Line]:
-    scores, marks = reading.scores(results), reading.marks(results)
+    scores, marks = summaries.scores(results), summaries.marks(results)
     return [
         Line(scores.sel(model=m), label(results, m), *look(i), None if marks is None else marks.sel(model=m))
         for i, m in enumerate(models)
@@ -62,7 +62,7 @@ def score_limits(results: xr.Dataset, lines: Iterable[Line]) -> tuple[float, flo
 
 def score_floor(results: xr.Dataset) -> float:
     # Masking by significance takes most of the noise out of the paper's curve.
-    return (3 if "curve" in results else 8) * reading.chance(results)
+    return (3 if "curve" in results else 8) * summaries.chance(results)
 
 
 def lines_caption(results: xr.Dataset) -> str:
@@ -72,8 +72,8 @@ def lines_caption(results: xr.Dataset) -> str:
     return (
         spread
         + (below or "Scores that are not significant count as zero. ")
-        + reading.marks_caption(results)
-        + reading.scores_caveat(results)
+        + summaries.marks_caption(results)
+        + summaries.scores_caveat(results)
     )
 
 

@@ -12,9 +12,9 @@ from matplotlib.colors import Normalize
 from scipy.spatial import KDTree
 
 from meg_xr.io.sensors import sensor_groups
-from meg_xr.viz.lines import time_axis
-from meg_xr.viz.reading import along
 from meg_xr.viz.style import note, short
+from meg_xr.viz.summaries import along
+from meg_xr.viz.time_series import time_axis
 
 _PIXELS = 96
 

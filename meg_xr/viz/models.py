@@ -8,7 +8,7 @@ import xarray as xr
 
 from meg_xr.errors import InputError
 from meg_xr.schema import MODEL_COORDS
-from meg_xr.viz.summaries import NothingToShow, along, scores, significant
+from meg_xr.viz.summaries import NothingToShow, along, by_model, scores, significant
 
 Models = str | Sequence[str] | None
 
@@ -77,5 +77,5 @@ def family(table: pd.DataFrame, vary: list[str], what: str) -> tuple[pd.DataFram
 
 def label(results: xr.Dataset, model: str) -> str:
     """The model's name, with what its test was beyond, since that changes what its marks mean."""
-    nuisance = along(results, "nuisance", "model", "")[results.indexes["model"].get_loc(model)]
+    nuisance = by_model(results, "nuisance").get(model)
     return f"{model} (tested beyond {nuisance})" if nuisance and "beyond" not in str(model) else str(model)

@@ -1,78 +1,84 @@
-"""Draw values over sensors: as a sensor x time image, or on the head."""
+"""Draw values over sensors: as a sensor x time image, on the head, or at their peak."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib as mpl
 import numpy as np
+import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.collections import LineCollection
-from matplotlib.colors import Normalize
 from scipy.spatial import KDTree
 
-from meg_xr.io.sensors import sensor_groups
-from meg_xr.viz.style import note, short
-from meg_xr.viz.summaries import along
-from meg_xr.viz.time_series import time_axis
+from meg_xr.io.sensors import positions, sensor_groups, sensor_types
+from meg_xr.viz.style import COLOURS, milliseconds, note, short
+from meg_xr.viz.summaries import LEVEL
+from meg_xr.viz.time_series import time_axis, zero_line
 
-_PIXELS = 96
+_PIXELS = 64
 
 
-def colour_scale(arrays: list[xr.DataArray], floor: float, signed: bool = False) -> ScalarMappable:
+class Effect(NamedTuple):
+    """What is shown of one model, comparison or feature. The arrays are (sensor, time)."""
+
+    name: str
+    values: np.ndarray
+    p: Any  # None if it was not tested, or could not have passed
+    interval: list[np.ndarray]  # its two ends, or empty
+    peak: tuple[int, ...]  # a sensor and a time, or empty
+
+
+def peak_of(size: np.ndarray, p: np.ndarray | None) -> tuple[int, ...]:
+    """The largest significant point or, without a test, the largest."""
+    size = np.nan_to_num(np.abs(size)) * (p is None or p <= LEVEL)
+    return tuple(map(int, np.unravel_index(size.argmax(), size.shape))) if size.any() else ()
+
+
+def colour_scale(arrays: list[Any], floor: float, signed: bool = False) -> ScalarMappable:
     """White at zero, and grey where missing. It reaches at least ``floor``, so chance values stay pale."""
-    values = np.concatenate([array.values.ravel() for array in arrays])
+    values = np.concatenate([np.ravel(array) for array in arrays])
     values = values[np.isfinite(values)]
     top = float(np.max(np.abs(values) if signed else values, initial=floor))
     colours = mpl.colormaps["RdBu_r"](np.linspace(0 if signed else 0.5, 1, 255))
     cmap = mpl.colors.ListedColormap(colours).with_extremes(bad="#bbbbbb")
-    return ScalarMappable(Normalize(-top if signed else 0, top), cmap)
+    return ScalarMappable(mpl.colors.Normalize(-top if signed else 0, top), cmap)
 
 
-def draw_image(axes: Axes, values: np.ndarray, times: np.ndarray, scale: ScalarMappable) -> np.ndarray:
-    """Draw (row, time) values from the top down, and return the edges of the columns."""
-    middles = (times[1:] + times[:-1]) / 2
-    edges = (
-        np.r_[2 * times[0] - middles[0], middles, 2 * times[-1] - middles[-1]]
-        if len(middles)
-        else times + np.r_[-1, 1]
-    )
+def draw_image(axes: Axes, values: Any, times: Any, scale: ScalarMappable, mask: Any = None) -> None:
+    """Draw (row, time) values from the top down, with ``mask`` outlined and the rest veiled."""
+    padded = np.pad(times, 1, "reflect", reflect_type="odd") if len(times) > 1 else times + np.r_[-2, 0, 2]
+    edges, rows = (padded[1:] + padded[:-1]) / 2, np.arange(len(values) + 1) - 0.5
     # A PDF would hold a whole page in memory for each rasterised mesh.
-    axes.pcolorfast(edges, np.arange(len(values) + 1) - 0.5, values, cmap=scale.cmap).set_clim(
-        scale.get_clim()
-    )
-    axes.set_ylim(len(values) - 0.5, -0.5)
-    time_axis(axes, times)
-    axes.set_xlim(edges[0], edges[-1])
-    return edges
-
-
-def draw_sensor_time(
-    axes: Axes, results: xr.Dataset, values: xr.DataArray, mask: xr.DataArray | None, scale: ScalarMappable
-) -> None:
-    """A (sensor, time) image, with ``mask`` outlined and the rest veiled."""
-    types = along(results, "sensor_type", "sensor", "").astype(str)
-    x = along(results, "sensor_x", "sensor", np.nan)
-    placed = len(np.unique(x[np.isfinite(x)])) > 1
-    order = np.lexsort((_around_head(results) if placed else np.zeros(len(x)), types))
-    edges = draw_image(axes, values.values[order], 1000 * results["time"].values, scale)
+    axes.pcolorfast(edges, rows, values, cmap=scale.cmap).set_clim(scale.get_clim())
     if mask is not None:
-        inside = mask.values[order]
-        veil = np.ma.masked_where(inside | np.isnan(values.values[order]), np.zeros(inside.shape))
-        rows = np.arange(len(order) + 1) - 0.5
+        veil = np.ma.masked_where(mask | np.isnan(values), np.zeros(mask.shape))
         axes.pcolorfast(edges, rows, veil, cmap=mpl.colors.ListedColormap(["white"]), alpha=0.7)
-        axes.add_collection(LineCollection(_outline(inside, edges, rows), colors="black", linewidths=0.4))
-        if not inside.any():
+        axes.add_collection(mpl.collections.LineCollection(_outline(mask, edges, rows), color="k", lw=0.4))
+        if not mask.any():
             note(axes, "nothing significant")
+    time_axis(axes, times)
+    axes.set(xlim=edges[[0, -1]], ylim=rows[[-1, 0]])
+
+
+def draw_sensor_time(axes: Axes, results: xr.Dataset, values: Any, mask: Any, scale: ScalarMappable) -> None:
+    """A (sensor, time) image by type of sensor: the left side, the midline and the right, from front to back."""
+    types, (x, y, _) = sensor_types(results).astype(str), positions(results).T
+    placed = len(np.unique(x[np.isfinite(x)])) > 1
+    groups, name, keys = np.full(len(x), ""), "Sensors, front to back", []
+    if placed:
+        sides = pd.Index(["left", "midline", "right"]).get_indexer(
+            [g.split(" ")[0] for g in sensor_groups(results)]
+        )
+        groups, keys = np.array(["left", "mid", "right", "no place"])[sides], [-y, sides % 4]
+    order = np.lexsort((*keys, types))
+    draw_image(
+        axes, values[order], 1000 * results["time"].values, scale, None if mask is None else mask[order]
+    )
     if len(order) <= 12:
         axes.set_yticks(
-            range(len(order)), [short(name, 14) for name in results["sensor"].values[order]], size=6
+            range(len(order)), [short(one, 14) for one in results["sensor"].values[order]], size=6
         )
         return
-    groups = (
-        np.array(["left", "mid", "right", "no place"])[_sides(results)] if placed else np.full(len(x), "")
-    )
-    name = "Sensors, front to back"
     if len(set(types)) > 1:
         groups, name = types, "Sensors, left to right"
     names, starts, counts = np.unique(groups[order], return_index=True, return_counts=True)
@@ -80,60 +86,65 @@ def draw_sensor_time(
     axes.tick_params("y", length=0)
     axes.set_ylabel(name if placed else "Sensors")
     for start in starts[starts > 0]:
-        axes.axhline(start - 0.5, color="black", lw=0.4)
-
-
-def _sides(results: xr.Dataset) -> np.ndarray:
-    """0 to 3 for left, midline, right and unknown, as ``pick_sensors`` has them."""
-    sides = [group.partition(" ")[0] for group in sensor_groups(results)]
-    return np.array([{"left": 0, "midline": 1, "right": 2}.get(side, 3) for side in sides])
-
-
-def _around_head(results: xr.Dataset) -> np.ndarray:
-    """A sort key: the left side, the midline and the right, each from front to back."""
-    backwards = np.argsort(np.argsort(-along(results, "sensor_y", "sensor", 0.0), kind="stable"))
-    return backwards + len(backwards) * _sides(results)
+        zero_line(axes, start - 0.5)
 
 
 def _outline(mask: np.ndarray, x: np.ndarray, y: np.ndarray) -> list[Any]:
     upright = np.argwhere(np.diff(np.pad(mask, ((0, 0), (1, 1))), axis=1))
     # Between thin rows, level edges would hide the colours.
     level = np.argwhere(np.diff(np.pad(mask, ((1, 1), (0, 0))), axis=0) & (len(mask) <= 40))
-    return [[(x[j], y[i]), (x[j], y[i + 1])] for i, j in upright] + [
-        [(x[j], y[i]), (x[j + 1], y[i])] for i, j in level
-    ]
+    segments = [[(x[j], y[i]), (x[j], y[i + 1])] for i, j in upright]
+    return segments + [[(x[j], y[i]), (x[j + 1], y[i])] for i, j in level]
 
 
 def head_positions(results: xr.Dataset) -> np.ndarray:
     """(sensor, 2) within the unit circle, seen from above with the nose up; NaN where unknown."""
-    x, y, z = (along(results, f"sensor_{axis}", "sensor", np.nan).astype(float) for axis in "xyz")
+    x, y, z = positions(results).T
     polar = np.where((x == 0) & (y == 0) & (z == 0), np.nan, np.arctan2(np.hypot(x, y), z))
     radius, azimuth = 0.94 * polar / np.nanmax(polar, initial=np.pi / 2), np.arctan2(y, x)
     return np.stack([radius * np.cos(azimuth), radius * np.sin(azimuth)], axis=1)
 
 
-def draw_head(axes: Axes, positions: np.ndarray, values: np.ndarray, scale: ScalarMappable) -> None:
-    """Interpolate between the sensors that have a place and a value, never beyond their range."""
-    known = np.isfinite(positions).all(1) & np.isfinite(values)
-    points, values = positions[known], values[known]
-    rim = mpl.patches.Circle((0, 0), 1, fill=False, lw=0.6, zorder=3)
-    axes.add_patch(rim)
-    axes.plot([-0.17, 0, 0.17], [0.985, 1.15, 0.985], color="black", lw=0.6)
-    if len(points) >= 12:
-        grid = np.stack(np.meshgrid(*[np.linspace(-1, 1, _PIXELS)] * 2), axis=-1)
-        distance, nearest = KDTree(points).query(grid, k=10)
-        # Franke and Little's weights fall to zero at the farthest neighbour, so the surface has no seams.
-        weights = (1 / (distance + 1e-9) - 1 / (distance[..., -1:] + 2e-9)) ** 2
-        image = (weights * values[nearest]).sum(-1) / weights.sum(-1)
-        reach = 1.5 * np.median(KDTree(points).query(points, k=5)[0][:, -1])
-        colours = scale.to_rgba(image)
-        colours[distance[..., 0] > reach] = 0
-        axes.imshow(colours, extent=(-1, 1, -1, 1), origin="lower", interpolation="bilinear").set_clip_path(
-            rim
-        )
+def draw_head(axes: Axes, places: np.ndarray, values: np.ndarray, scale: ScalarMappable) -> None:
+    """MNE's topomap of the sensors that have a place and a value; a dot each if they cover no area."""
+    from mne.viz import plot_topomap
+
+    # Sensors at one place, as a pair of gradiometers is, show their mean.
+    means = pd.Series(values).groupby(list(places.round(4).T)).mean().dropna()
+    points = means.index.to_frame().to_numpy()
+    is_map = len(points) >= 12 and np.linalg.matrix_rank(points - points.mean(0), tol=0.01) == 2
+    # MNE draws no head without a map, so an invisible one stands in.
+    data = (means.to_numpy(), points) if is_map else (np.zeros(3), np.eye(3, 2) / 2)
+    options = {"sphere": 1.0, "contours": 0, "image_interp": "linear", "extrapolate": "head", "res": _PIXELS}
+    image, _ = plot_topomap(*data, axes=axes, sensors=False, show=False, **options)
+    image.set(cmap=scale.cmap, clim=scale.get_clim(), visible=is_map)
+    for outline in axes.lines:
+        outline.set_linewidth(0.6)
+    if is_map:
+        # Far from any sensor, as beside a grid of contacts, the head stays blank.
+        tree, grid = KDTree(points), np.stack(np.meshgrid(*[np.linspace(-1, 1, _PIXELS)] * 2), axis=-1)
+        reach = 1.5 * np.median(tree.query(points, k=5)[0][:, -1])
+        image.set_alpha(np.clip(20 * (reach - tree.query(grid)[0]), 0, 1))
         axes.plot(*points.T, ".", color="black", ms=0.7, mew=0, alpha=0.6)
     else:
-        axes.scatter(
-            points[:, 0], points[:, 1], c=scale.to_rgba(values), s=22, edgecolors="black", linewidths=0.3
-        )
-    axes.set(xlim=(-1.05, 1.05), ylim=(-1.05, 1.2), aspect="equal", xticks=[], yticks=[], frame_on=False)
+        axes.scatter(points[:, 0], points[:, 1], 22, scale.to_rgba(means), edgecolors="black", lw=0.3)
+    axes.set(xlim=(-1.12, 1.12), ylim=(-1.05, 1.2))
+
+
+def draw_peak(panels: Any, results: xr.Dataset, effect: Effect, scale: ScalarMappable) -> None:
+    """The waveform at the peak's sensor, with its interval and marks, and in any second panel the head."""
+    (sensor, time), (axes, *heads), times = effect.peak, panels, 1000 * results["time"].values
+    values, lone, types = effect.values[sensor], len(times) == 1, sensor_types(results)
+    if ends := [end[sensor] for end in effect.interval]:
+        axes.fill_between(times, *ends, color=COLOURS[0], alpha=0.25, lw=6 * lone, zorder=2)
+    axes.plot(times, values, "_" if lone else "-", color=COLOURS[0], ms=14, label=effect.name)
+    if effect.p is not None:
+        inside = effect.p[sensor] <= LEVEL
+        axes.plot(times[inside], values[inside], "o", color="black", ms=2.2, mew=0)
+    zero_line(axes)
+    time_axis(axes, times)
+    for head in heads:
+        places, picks = head_positions(results), types == types[sensor]
+        draw_head(head, places[picks], effect.values[picks, time], scale)
+        head.plot(*places[sensor], "o", ms=3.5, mfc="none", mec="black", mew=0.5, zorder=4)
+        head.set_title(milliseconds(times[time] / 1000), loc="center", size=7)

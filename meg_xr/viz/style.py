@@ -16,7 +16,6 @@ from meg_xr.viz.summaries import tidy
 
 WIDTH = 7.1  # inches: two journal columns
 DPI = 300
-TIME = "Time from word onset (ms)"
 GREY = "#777777"
 SIGNATURE = "meg_xr.viz"  # in every file's metadata, so that only our own files are replaced
 
@@ -47,15 +46,15 @@ _STYLE: dict[Any, Any] = {
 }
 
 P = ParamSpec("P")
+Drawing = Callable[Concatenate[xr.Dataset, P], Figure]
 
 
-def styled(
-    draw: Callable[Concatenate[xr.Dataset, P], Figure],
-) -> Callable[Concatenate[xr.Dataset, P], Figure]:
+def styled(draw: Drawing[P]) -> Drawing[P]:
     """Run a figure function in the shared style on tidied results, and mark simulated data."""
 
     @functools.wraps(draw)
     def wrapper(results: xr.Dataset, /, *args: P.args, **kwargs: P.kwargs) -> Figure:
+        mpl.get_backend()  # MNE asks for it, and a notebook's would lose its settings if it started in the block
         with mpl.rc_context(_STYLE):
             figure = draw(tidy(results), *args, **kwargs)
             if results.attrs.get("simulated"):
@@ -94,13 +93,21 @@ def short(name: object, width: int = 32, lines: int = 2) -> str:
     return textwrap.fill(text if len(text) <= width * lines else f"{text[:half]}…{text[-half:]}", width)
 
 
-def note(axes: Axes, text: str) -> None:
+def note(axes: Axes, text: str, at: tuple[float, float] = (0.5, 0.62), **font: Any) -> None:
     box = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 2}
-    axes.text(0.5, 0.62, text, transform=axes.transAxes, ha="center", va="center", color=GREY, bbox=box)
+    axes.text(*at, text, transform=axes.transAxes, ha="center", va="center", color=GREY, bbox=box, **font)
 
 
 def figure_bytes(figure: Figure, formats: Sequence[str] = ("png", "pdf")) -> dict[str, bytes]:
-    """A figure's file in each format, at 300 dpi with TrueType fonts embedded. This freezes its layout."""
+    """A figure's file in each format, at 300 dpi with TrueType fonts embedded.
+
+    Parameters
+    ----------
+    figure
+        Any matplotlib figure. Its layout is frozen afterwards.
+    formats
+        File suffixes that matplotlib knows, which are also the keys of the dict returned.
+    """
     files = {}
     with mpl.rc_context(_STYLE):
         if (engine := figure.get_layout_engine()) is not None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from meg_xr.errors import InputError
@@ -63,6 +64,14 @@ def along(results: xr.Dataset, name: str, dim: str, default: Any) -> np.ndarray:
     values = np.asarray(results[name].values if name in results else default)
     # zarr gives NumPy's StringDType, which much of NumPy and pandas cannot yet handle.
     return np.broadcast_to(values.astype(object) if values.dtype.kind in "TU" else values, results.sizes[dim])
+
+
+def by_model(results: xr.Dataset, name: str) -> dict[str, Any]:
+    """The models to which a coordinate applies, with its value."""
+    if name not in results or "model" not in results.dims:
+        return {}
+    pairs = zip(results["model"].values, along(results, name, "model", ""), strict=True)
+    return {model: value for model, value in pairs if value and pd.notna(value)}
 
 
 def setting(results: xr.Dataset, name: str, default: Any) -> Any:
@@ -130,13 +139,9 @@ def is_deconvolved(results: xr.Dataset, flag: str = "deconvolved") -> bool:
     return flag in results and bool(results[flag].all())
 
 
-def test_times(results: xr.Dataset) -> str:
-    """What the times of a test's statistic and marks mean."""
-    return RESPONSE if is_deconvolved(results) else PREDICTION
-
-
-def slope_times(results: xr.Dataset) -> str:
-    return RESPONSE if is_deconvolved(results, "slope_deconvolved") else PREDICTION
+def test_times(results: xr.Dataset, flag: str = "deconvolved") -> str:
+    """What the times of a test's statistic and marks mean, or with another ``flag`` those of slopes."""
+    return RESPONSE if is_deconvolved(results, flag) else PREDICTION
 
 
 def score_times(results: xr.Dataset, *, curves: bool = True) -> str:
@@ -149,9 +154,9 @@ def score_times(results: xr.Dataset, *, curves: bool = True) -> str:
 def scores_caveat(results: xr.Dataset) -> str:
     """What a figure of R² does not show."""
     text = " R² shows when a model predicts the signal, which also holds the responses to neighbouring words."
-    if "model" in results.dims and along(results, "nuisance", "model", "").astype(bool).any():
-        text += " It is not adjusted for nuisance features; only the test is."
-    return text
+    return text + " It is not adjusted for nuisance features; only the test is." * bool(
+        by_model(results, "nuisance")
+    )
 
 
 def strength(results: xr.Dataset, model: str) -> xr.DataArray:
@@ -159,11 +164,6 @@ def strength(results: xr.Dataset, model: str) -> xr.DataArray:
     if "group_statistic" in results:
         return results["group_statistic"].sel(model=model).compute()
     return results["r2"].sel(model=model).mean("subject").compute()
-
-
-def can_pass(results: xr.Dataset, test: str, sides: int) -> bool:
-    """Whether a test across subjects had enough of them for any p to reach the level."""
-    return sides / setting(results, test, {}).get("n_permutations", np.inf) <= LEVEL
 
 
 def subjects_significant(results: xr.Dataset, model: str) -> xr.DataArray:
@@ -191,11 +191,8 @@ def overall(results: xr.Dataset, models: Sequence[str]) -> tuple[xr.DataArray, s
 
 
 def overall_caption(over: str) -> str:
-    if over == "significant points":
-        return (
-            "averages R² over the points where any of these models is significant, which inflates all of them"
-        )
-    return f"averages over {over}"
+    points = "the points where any of these models is significant, which inflates all of them"
+    return f"averages R² over {points}" if over == "significant points" else f"averages over {over}"
 
 
 def chance(results: xr.Dataset) -> float:

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from meg_xr.inference import cluster_table
+from meg_xr.io.sensors import sensor_types
 from meg_xr.viz import summaries
 from meg_xr.viz.diagnostics import alpha_shares
 from meg_xr.viz.models import label
@@ -34,26 +36,16 @@ def _slopes(results: xr.Dataset) -> Table | None:
     """A row per feature: its largest significant slope, with its direction."""
     if "p_slope_population_corrected" not in results:
         return None
-    rows: list[dict[str, Any]] = []
+    rows = []
     for slope in (read_slope(results, number) for number in range(results.sizes["feature"])):
         if slope.p is None:
             return None
-        rows.append(
-            {
-                "Feature": slope.feature,
-                "Significant points": f"{(slope.p <= summaries.LEVEL).sum():,} of {slope.p.size:,}",
-            }
-        )
-        if slope.peak:
-            factor, unit = unit_of(summaries.along(results, "sensor_type", "sensor", "")[slope.peak[0]])
-            mean, low, high = (float(factor * values[slope.peak]) for values in slope[1:4])
-            rows[-1] |= {
-                "Largest slope": mean,
-                "Interval": [low, high],
-                "Unit": unit,
-                "p-value": slope.p[slope.peak],
-            }
-            rows[-1] |= _place(results, *slope.peak)
+        row = {"Feature": slope.name} | _count(slope.p <= summaries.LEVEL)
+        if peak := slope.peak:
+            row |= {"Largest slope": slope.values[peak], "Interval": [end[peak] for end in slope.interval]}
+            row |= {"Unit": unit_of(sensor_types(results)[peak[0]])[1], "p-value": slope.p[peak]}
+            row |= _place(results, *peak)
+        rows.append(row)
     caption = (
         f"Slopes with corrected p ≤ {summaries.LEVEL}, two-sided across subjects, per unit of the feature. "
         f"The interval is pointwise, at {confidence(results):.0%}; the largest slope overstates the effect. "
@@ -74,7 +66,7 @@ def summary(results: xr.Dataset) -> Table | None:
         if scores is not None:
             row["Mean score"] = round(float(scores.sel(model=model).mean()), 6)
         if inside is not None:
-            row["Significant points"] = f"{inside.sum():,} of {inside.size:,}"
+            row |= _count(inside)
         if "p_fdr" in results:
             found = summaries.subjects_significant(results, model).max(("sensor", "time"))
             row["Significant subjects"] = f"{int(found.sum())} of {int(found.count())}"
@@ -87,7 +79,7 @@ def summary(results: xr.Dataset) -> Table | None:
         caption += f"{summaries.subjects_caption(results)} " * ("p_fdr" in results)
         caption += "The peak is the strongest significant point, averaged over subjects. " * ("r2" in results)
     caption += f"{summaries.test_times(results)}."
-    if "r2" in results and summaries.along(results, "nuisance", "model", "").astype(bool).any():
+    if "r2" in results and summaries.by_model(results, "nuisance"):
         caption += " Scores are not adjusted for nuisance features; only the test is."
     return _table("Summary", caption, rows)
 
@@ -101,11 +93,12 @@ def _peak(results: xr.Dataset, model: str, inside: np.ndarray | None) -> dict[st
     return {"Peak R²": float(r2)} | _place(results, sensor, time)
 
 
+def _count(significant: np.ndarray) -> dict[str, Any]:
+    return {"Significant points": f"{significant.sum():,} of {significant.size:,}"}
+
+
 def _place(results: xr.Dataset, sensor: Any, time: Any) -> dict[str, Any]:
-    return {
-        "Sensor": results["sensor"].values[sensor],
-        "Time (ms)": round(1000 * results["time"].values[time]),
-    }
+    return {"Sensor": results.sensor.values[sensor], "Time (ms)": round(1000 * results.time.values[time])}
 
 
 def details(results: xr.Dataset) -> list[Table]:
@@ -115,13 +108,12 @@ def details(results: xr.Dataset) -> list[Table]:
 def _clusters(results: xr.Dataset) -> Iterator[Table]:
     if not any(str(name).endswith("cluster") for name in results):
         return
-    from meg_xr.inference import cluster_table
-
     found = cluster_table(results).sort_values("test", key=lambda test: test == "subject", kind="stable")
     found[["tmin", "tmax", "peak_time"]] *= 1000
     rows = found[list(_CLUSTER_COLUMNS)].rename(columns=_CLUSTER_COLUMNS).to_dict("records")
     caption = f"Clusters with family-wise p ≤ {summaries.LEVEL}. Their extent is a description, not a test."
-    caption += f" {(summaries.test_times if 'model' in results.dims else summaries.slope_times)(results)}."
+    flag = "deconvolved" if "model" in results.dims else "slope_deconvolved"
+    caption += f" {summaries.test_times(results, flag)}."
     yield _table("Cluster table", caption + " There are none." * (not rows), rows)
 
 
@@ -132,15 +124,11 @@ def _alphas(results: xr.Dataset) -> Iterator[Table]:
     grid = summaries.setting(results, "encoding", {}).get("alphas") or shares.columns
     if not len(grid):
         return
-    ends = {"Smallest": min(grid), "Largest": max(grid)}
-    rows = [
-        {"Model": model}
-        | {
-            f"{end} ({a:g})": f"{row[np.isclose(row.index, a, rtol=1e-4, atol=0)].sum():.1%}"
-            for end, a in ends.items()
-        }
-        for model, row in shares.iterrows()
-    ]
+    table = pd.DataFrame({"Model": shares.index}, shares.index)
+    for end, alpha in {"Smallest": min(grid), "Largest": max(grid)}.items():
+        chosen = shares.loc[:, np.isclose(shares.columns, alpha, rtol=1e-4, atol=0)]
+        table[f"{end} ({alpha:g})"] = chosen.sum(axis=1).map("{:.1%}".format)
+    rows = table.to_dict("records")
     yield _table("Alpha diagnostics", "The share of fits that chose each end of the grid.", rows)
 
 
@@ -166,25 +154,17 @@ def _inventory(results: xr.Dataset) -> Iterator[Table]:
 def _stimulus(results: xr.Dataset) -> Iterator[Table]:
     understood = summaries.setting(results, "reading", {})
     if files := understood.get("files"):
-        rows = [
-            {"First file": one["first"], "Files": one["count"], "Read as": one["columns"]}
-            | {
-                "Rows left out": {
-                    why: f"{left['count']:,} ({', '.join(left['examples'])})"
-                    for why, left in one["left_out"].items()
-                }
-            }
-            for one in files
-        ]
-        yield _table(
-            "Word files", "How the words were read. Check that these are the columns that you meant.", rows
-        )
+        rows = []
+        for one in files:
+            left = {why: f"{n['count']:,} ({', '.join(n['examples'])})" for why, n in one["left_out"].items()}
+            row = {"First file": one["first"], "Files": one["count"], "Read as": one["columns"]}
+            rows.append(row | {"Rows left out": left})
+        caption = "How the words were read. Check that these are the columns that you meant."
+        yield _table("Word files", caption, rows)
     if stories := understood.get("stories"):
         yield _table("Stories", "The first words of each, as they were read.", stories)
     if features := summaries.setting(results, "features", {}):
-        rows = [
-            {"Model": model, "Definition": summaries.definition(attrs)} for model, attrs in features.items()
-        ]
+        rows = [{"Model": name, "Definition": summaries.definition(own)} for name, own in features.items()]
         yield _table("Features", "What each model was given.", rows)
     if alignment := summaries.setting(results, "alignment", {}):
         rows = [{"Story": story} | counts for story, counts in alignment.items()]
@@ -208,9 +188,6 @@ def _cell(value: Any) -> str:
     if pd.isna(value) or value == "":
         return "–"
     if isinstance(value, float | np.floating):
-        return (
-            f"{value:,.0f}"
-            if abs(float(value)) >= 1000
-            else np.format_float_positional(value, 3, False, False, "-")
-        )
+        is_large = abs(float(value)) >= 1000
+        return f"{value:,.0f}" if is_large else np.format_float_positional(value, 3, False, False, "-")
     return str(value)

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from meg_xr.viz import summaries
 from meg_xr.viz.models import label
-from meg_xr.viz.style import COLOURS, TIME, note, short
+from meg_xr.viz.style import COLOURS, new_figure, note, short
 
 
 class Line(NamedTuple):
@@ -52,33 +53,36 @@ def limits(arrays: Iterable[xr.DataArray], floor: float, above: float = 3) -> tu
     return low, max(1.05 * high, floor, -above * low)
 
 
-def score_limits(results: xr.Dataset, lines: Iterable[Line]) -> tuple[float, float]:
-    """As ``limits``, but a significant effect fills the axis, however few sensors it is averaged with."""
-    lines = list(lines)
-    if not any(line.marks is not None and line.marks.any() for line in lines):
-        return limits((line.values for line in lines), score_floor(results))
-    return limits((line.values for line in lines), 1e-3 * score_floor(results), 0.2)
-
-
 def score_floor(results: xr.Dataset) -> float:
     # Masking by significance takes most of the noise out of the paper's curve.
     return (3 if "curve" in results else 8) * summaries.chance(results)
 
 
-def lines_caption(results: xr.Dataset) -> str:
+def score_figure(results: xr.Dataset, height: float, caption: str) -> Figure:
+    """A figure for curves of scores, whose caption goes on to explain them."""
     count = results.sizes["subject"]
-    below = "" if "curve" in results else "A model that predicts nothing scores just below zero. "
-    spread = f"Mean ± standard error of {count} subjects. " if count > 1 else "One subject. "
-    return (
-        spread
-        + (below or "Scores that are not significant count as zero. ")
-        + summaries.marks_caption(results)
-        + summaries.scores_caveat(results)
-    )
+    caption += f" Mean ± standard error of {count} subjects. " if count > 1 else " One subject. "
+    if "curve" in results:
+        caption += "Scores that are not significant count as zero. "
+    else:
+        caption += "A model that predicts nothing scores just below zero. "
+    caption += summaries.marks_caption(results) + summaries.scores_caveat(results)
+    return new_figure(height, caption, times=summaries.score_times(results))
+
+
+def draw_scores(panels: dict[Axes, list[Line]], results: xr.Dataset) -> None:
+    """On one scale, which a significant effect fills, however few sensors it is averaged with."""
+    lines = [line for shown in panels.values() for line in shown]
+    values, floor = [line.values for line in lines], score_floor(results)
+    found = any(line.marks is not None and line.marks.any() for line in lines)
+    span = limits(values, 1e-3 * floor, 0.2) if found else limits(values, floor)
+    for axes, shown in panels.items():
+        draw_lines(axes, shown, span, rows=max(map(len, panels.values())))
+        axes.set_ylabel(summaries.score_label(results))
 
 
 def draw_lines(axes: Axes, lines: Sequence[Line], span: tuple[float, float], rows: int = 0) -> None:
-    """Curves within ``span``, above a row of dots for each. ``rows`` reserves more, to match other panels."""
+    """Curves within ``span``, above room for ``rows`` rows of dots."""
     times = 1000 * lines[0].values["time"].values
     step = (span[1] - span[0]) * 0.035
     for number, line in enumerate(lines):
@@ -99,15 +103,19 @@ def draw_lines(axes: Axes, lines: Sequence[Line], span: tuple[float, float], row
     tested = [bool(line.marks.any()) for line in lines if line.marks is not None]
     if tested and not any(tested):
         note(axes, "nothing significant")
-    axes.set_ylim(span[0] - step * (max(len(tested), rows) + 1.5), span[1])
+    axes.set_ylim(span[0] - step * (rows * bool(tested) + 1.5), span[1])
     # The room for the dots is not part of the scale.
     axes.set_yticks([tick for tick in axes.get_yticks() if span[0] - step <= tick <= span[1]])
-    axes.axhline(0, color="black", lw=0.4, zorder=1)
+    zero_line(axes)
     time_axis(axes, times)
 
 
+def zero_line(axes: Axes, level: float = 0) -> None:
+    axes.axhline(level, color="black", lw=0.4, zorder=1)
+
+
 def time_axis(axes: Axes, times: np.ndarray) -> None:
-    axes.set_xlabel(TIME)
+    axes.set_xlabel("Time from word onset (ms)")
     if len(times) == 1:
         axes.set(xlim=(times[0] - 1, times[0] + 1), xticks=times)
         return
@@ -117,11 +125,9 @@ def time_axis(axes: Axes, times: np.ndarray) -> None:
         axes.axvline(0, color="black", lw=0.4, ls=":", zorder=3)
 
 
-def legend(axes: Axes, where: str = "right", **options: Any) -> None:
-    """Name the curves, to the right of the axes or inside them."""
+def legend(axes: Axes, *, inside: bool = False) -> None:
+    """Name the curves, by default to the right of the axes."""
     # Matplotlib's own lookup would skip a model whose name starts with an underscore.
     handles = [line for line in axes.lines if not str(line.get_label()).startswith("_child")]
-    place: dict[str, Any] = (
-        {"loc": "upper left", "bbox_to_anchor": (1, 1)} if where == "right" else {"loc": where}
-    )
-    axes.legend(handles, [short(line.get_label()) for line in handles], handlelength=1.5, **place, **options)
+    place: dict[str, Any] = {} if inside else {"loc": "upper left", "bbox_to_anchor": (1, 1)}
+    axes.legend(handles, [short(line.get_label()) for line in handles], handlelength=1.5, **place)

@@ -1,3 +1,5 @@
+import inspect
+
 import matplotlib as mpl
 import numpy as np
 import pytest
@@ -68,9 +70,50 @@ def test_contexts_and_layers_vary_one_thing(planted):
 def test_topography_is_dark_on_the_left_at_the_planted_time_despite_nan(planted):
     results = planted.where(planted.sensor != planted.sensor[0]).assign(n_words=planted.n_words)
     early, peak = viz.topographies(results[["r2", "p_fdr", "n_words"]], times=[0, 0.32]).axes[:2]
-    green = peak.images[0].get_array()[..., 1]
-    assert green[48, 8:20].min() < 0.1 and green[48, 60:85].min() > 0.9
-    assert early.images[0].get_array()[20:76, 20:76, 1].min() > 0.9
+    before, green = (head.images[0].to_rgba(head.images[0].get_array())[..., 1] for head in (early, peak))
+    assert green[32, 5:13].min() < 0.1 and green[32, 40:57].min() > 0.9
+    assert before[13:51, 13:51].min() > 0.9
+
+
+def shade(head, x, y):
+    """How far along its colour scale a head is drawn at a point, or NaN where it is blank."""
+    image = head.images[0]
+    row, column = (round((at + 1) / 2 * (len(image.get_array()) - 1)) for at in (y, x))
+    assert image.origin == "lower" and np.allclose(image.get_extent(), [-1, 1, -1, 1])
+    return image.norm(image.get_array()[row, column]) if image.get_alpha()[row, column] else np.nan
+
+
+def placed(xyz, values, kind):
+    coords = {f"sensor_{axis}": ("sensor", at) for axis, at in zip("xyz", np.transpose(xyz), strict=True)}
+    coords |= {"sensor": np.arange(len(xyz)), "sensor_type": kind, "model": "m", "subject": "01", "time": 0.3}
+    return viz.topographies(xr.Dataset({"r2": ("sensor", values)}, coords)).axes[0]
+
+
+GRID = np.array([(x, y, 0.05) for x in np.linspace(-0.07, -0.05, 4) for y in np.linspace(0.02, 0.04, 4)])
+
+
+def test_contacts_colour_only_the_part_of_the_head_that_they_cover():
+    head = placed(GRID, np.full(16, 0.5), "ecog")
+    assert shade(head, -0.5, 0.25) == pytest.approx(1)
+    assert np.isnan([shade(head, 0.5, 0.25), shade(head, -0.5, -0.25)]).all()
+
+
+def test_a_pair_of_gradiometers_shows_its_mean():
+    head = placed(np.r_[GRID, GRID], np.repeat([0.2, 0.6], 16), "grad")
+    assert shade(head, -0.5, 0.25) == pytest.approx(0.4 / 0.6)
+
+
+@pytest.mark.parametrize("xyz", [GRID[:11], np.linspace((0.01, 0.01, 0.05), (0.06, 0.06, 0.05), 14)])
+def test_few_sensors_or_one_shaft_show_a_dot_each(xyz):
+    head = placed(xyz, np.linspace(0, 0.5, len(xyz)), "seeg")
+    (dots,) = head.collections
+    assert not head.images[0].get_visible() and len(dots.get_offsets()) == len(xyz)
+    assert (np.sign(dots.get_offsets()) == np.sign(xyz[0, :2])).all()
+
+
+def test_every_public_function_documents_its_parameters():
+    for function in [mx.cluster_table, *(getattr(viz, name) for name in viz.__all__)]:
+        assert set(inspect.signature(function).parameters) <= set(inspect.getdoc(function).splitlines())
 
 
 def test_rms_is_in_the_unit_of_the_sensor_type(planted):
@@ -105,10 +148,9 @@ def test_noise_stays_flat_and_pale(null, draw):
                 assert np.nanmax(values) < 0.35 * axes.get_ylim()[1]
                 checked += 1
         for image in axes.images[:1]:
-            if (values := image.get_array()).ndim == 3:
-                assert values[20:76, 20:76, 1].min() > 0.8
-            else:
-                assert values.max() < 0.45 * image.norm.vmax
+            if draw is viz.topographies:
+                assert image.to_rgba(image.get_array())[13:51, 13:51, 1].min() > 0.8
+            assert image.get_array().max() < 0.45 * image.norm.vmax
             checked += 1
     assert checked and "Simulated data" in texts(figure)
 

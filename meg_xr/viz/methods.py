@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from meg_xr.inference import SHUFFLE_FALSE_POSITIVE_RATES
 from meg_xr.viz.summaries import LEVEL, along, by_model, definition, is_deconvolved, setting
 
 _CORRECTIONS = {
@@ -66,6 +65,8 @@ def methods(results: xr.Dataset) -> str:
 def warnings(results: xr.Dataset) -> list[str]:
     notes = list(setting(results, "notes", []))
     if setting(results, "test", {}).get("null") == "shuffle":
+        from meg_xr.inference import SHUFFLE_FALSE_POSITIVE_RATES
+
         rates = ", ".join(f"{rate:g} at a nominal {p:g}" for p, rate in SHUFFLE_FALSE_POSITIVE_RATES.items())
         notes.append(
             "These p-values come from shuffling predictions, which ignores that each fold trains the others' "

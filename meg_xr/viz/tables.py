@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from meg_xr.inference import cluster_table
 from meg_xr.io.sensors import sensor_types
 from meg_xr.viz import summaries
 from meg_xr.viz.diagnostics import alpha_shares
@@ -108,6 +107,8 @@ def details(results: xr.Dataset) -> list[Table]:
 def _clusters(results: xr.Dataset) -> Iterator[Table]:
     if not any(str(name).endswith("cluster") for name in results):
         return
+    from meg_xr.inference import cluster_table
+
     found = cluster_table(results).sort_values("test", key=lambda test: test == "subject", kind="stable")
     found[["tmin", "tmax", "peak_time"]] *= 1000
     rows = found[list(_CLUSTER_COLUMNS)].rename(columns=_CLUSTER_COLUMNS).to_dict("records")

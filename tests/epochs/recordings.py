@@ -19,6 +19,16 @@ def noise_raw(*, seed=0, sfreq=200.0, seconds=30, names=NAMES, types="eeg", firs
     return mne.io.RawArray(values * np.c_[scales], info, first_samp=first_samp, verbose="error")
 
 
+def add(raw, channels, samples, values):
+    raw[channels, samples] = raw[channels, samples][0] + values
+
+
+def with_info(raw, **entries):
+    """A copy with entries of its ``info`` that MNE lets only its readers set."""
+    info = mne.Info.from_json_dict(raw.info.to_json_dict() | entries)
+    return mne.io.RawArray(raw.get_data(), info, verbose="error")
+
+
 def word_table(n=24, *, story="tale", seed=0, start=1.0):
     gaps = np.random.default_rng(seed).uniform(0.2, 0.9, n - 1)
     onsets = np.round(start + np.r_[0, np.cumsum(gaps)], 3)

@@ -10,7 +10,7 @@ import xarray as xr
 
 import meg_xr as mx
 from meg_xr.timelines import from_attribute
-from tests.epochs.recordings import at, dropped, error, mne_epochs, noise_raw, saved
+from tests.epochs.recordings import add, at, dropped, error, mne_epochs, noise_raw, saved
 
 ONSETS = 4 + 1.2 * np.arange(120)
 
@@ -18,7 +18,7 @@ ONSETS = 4 + 1.2 * np.arange(120)
 def popped(times, *, channels=1, seed=0, size=1e-2):
     raw = noise_raw(seed=seed, seconds=152)
     for time in times:
-        raw._data[channels, round(200 * time) : round(200 * time) + 12] += size
+        add(raw, channels, slice(round(200 * time), round(200 * time) + 12), size)
     return raw
 
 

@@ -11,7 +11,17 @@ import pytest
 import meg_xr as mx
 from meg_xr.io.sensors import adjacency
 from meg_xr.timelines import from_attribute
-from tests.epochs.recordings import NAMES, at, error, mne_epochs, noise_raw, saved, word_table, write_bids
+from tests.epochs.recordings import (
+    NAMES,
+    add,
+    at,
+    error,
+    mne_epochs,
+    noise_raw,
+    saved,
+    word_table,
+    write_bids,
+)
 
 
 def test_first_is_the_first_hearing_of_each_text(tmp_path):
@@ -91,7 +101,7 @@ def own_order(seed, length):
     table = pd.DataFrame({"word": [f"w{n}" for n in numbers], "onset": onsets, "size": numbers % 7})
     raw = noise_raw(seed=seed, sfreq=100, seconds=80, names=NAMES[:2])
     for onset, size in zip(onsets, table["size"], strict=True):
-        raw._data[0, round(100 * onset) + 20 : round(100 * onset) + 40] += 2e-5 * size
+        add(raw, 0, slice(round(100 * onset) + 20, round(100 * onset) + 40), 2e-5 * size)
     return raw, table
 
 

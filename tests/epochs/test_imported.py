@@ -85,7 +85,7 @@ def test_unusable_epochs_are_refused(tmp_path):
     with pytest.raises(mx.InputError, match="text="):
         mx.from_mne(cut(TABLE.rename(columns={"word": "item"})))
     holed = cut(TABLE)
-    holed._data[2, 1, 5] = np.nan
+    holed.get_data(copy=False)[2, 1, 5] = np.nan
     with pytest.raises(mx.InputError, match="a/0002 has NaN .*'Cz'"):
         mx.from_mne(holed)
     (tmp_path / "junk-epo.fif").write_text("junk")

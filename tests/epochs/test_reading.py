@@ -17,6 +17,7 @@ from meg_xr.scheduling import rehearsal
 from meg_xr.timelines import from_attribute
 from tests.epochs.recordings import (
     NAMES,
+    add,
     at,
     dropped,
     error,
@@ -24,6 +25,7 @@ from tests.epochs.recordings import (
     noise_raw,
     saved,
     sidecar,
+    with_info,
     write_bids,
 )
 
@@ -64,7 +66,7 @@ def as_file_in_bids(folder, raw):
 @pytest.mark.parametrize("write", [as_eeglab, as_brainvision, as_file_in_bids])
 def test_each_side_of_a_join_is_filtered_alone(tmp_path, write):
     raw = noise_raw()
-    raw._data[:, 2400:] += 1e-3
+    add(raw, slice(None), slice(2400, None), 1e-3)
     epochs = values(write(tmp_path, raw))
     assert dropped(epochs) == {"tale/0002": "the epoch crosses a break in the recording"}
     before = mne_epochs(raw.copy().crop(0, 12, include_tmax=False), [3, 9]).get_data()
@@ -128,7 +130,7 @@ def test_egi_simple_binary_is_read(tmp_path):
 @pytest.mark.parametrize("h_freq", [None, 50, 44])
 def test_nothing_above_half_of_sfreq_folds_into_the_epochs(tmp_path, h_freq):
     raw = noise_raw(sfreq=500, names=["slow", "fast"])
-    raw._data[:] = np.sin(2 * np.pi * np.array([[42], [51]]) * raw.times)
+    raw[:] = np.sin(2 * np.pi * np.array([[42], [51]]) * raw.times)
     epochs = values([saved(tmp_path, raw, at(ONSETS))], h_freq=h_freq)
     np.testing.assert_allclose(abs(epochs).max(["word", "time"]), [1, 0], atol=0.01)
     assert json.loads(epochs.preprocessing)["h_freq"] == min(h_freq or 45, 45)
@@ -141,10 +143,7 @@ def test_without_a_filter_a_recording_at_sfreq_gives_its_samples(tmp_path):
 
 
 def shielded():
-    raw = noise_raw(types=["mag"] * 3 + ["eeg"] * 3)
-    with raw.info._unlock():
-        raw.info["maxshield"] = True
-    return raw
+    return with_info(noise_raw(types=["mag"] * 3 + ["eeg"] * 3), maxshield=True)
 
 
 def test_maxshield_data_need_maxfilter_and_its_output_beside_them_is_used(tmp_path):
@@ -162,11 +161,10 @@ def test_maxshield_data_need_maxfilter_and_its_output_beside_them_is_used(tmp_pa
 
 def test_ctf_runs_are_brought_to_one_grade_of_compensation(tmp_path):
     raw = noise_raw(names=["MLC11", "MRC11", "BG1", "BG2"], types=["mag"] * 2 + ["ref_meg"] * 2)
-    raw._data[2:] *= 1e-8
+    raw[2:] = 1e-8 * raw.get_data()[2:]
     weights = {"nrow": 2, "ncol": 2, "row_names": raw.ch_names[:2], "col_names": raw.ch_names[2:]}
     third = {"kind": 3, "ctfkind": 0x47334252, "save_calibrated": True, "rowcals": np.ones(2)}
-    with raw.info._unlock():
-        raw.info["comps"] = [third | {"colcals": np.ones(2), "data": weights | {"data": np.eye(2) + 0.3}}]
+    raw = with_info(raw, comps=[third | {"colcals": np.ones(2), "data": weights | {"data": np.eye(2) + 0.3}}])
     for channel in raw.info["chs"][:2]:
         channel["coil_type"] = 5001
     compensated = raw.copy().apply_gradient_compensation(3, verbose="error")

@@ -32,7 +32,7 @@ def ours(tmp_path, raw, words, **options):
 def test_epochs_equal_those_of_mne_from_edge_to_edge(tmp_path, sfreq, seconds, band):
     raw = noise_raw(sfreq=sfreq, seconds=seconds, types=["mag", "grad", "eeg"] * 2, first_samp=777)
     if band[0]:  # an amplifier's offset, which must not use up float32's digits
-        raw._data += 3000 * raw.get_data().std(axis=1, keepdims=True)
+        raw[:] = raw.get_data() + 3000 * raw.get_data().std(axis=1, keepdims=True)
     inner = np.random.default_rng(0).permutation(np.arange(0.5, seconds - 1, 0.4373))
     onsets = np.r_[0.2, inner, seconds - 0.6 - 1 / sfreq]
     options = dict(zip(("l_freq", "h_freq"), band, strict=True))
@@ -90,7 +90,7 @@ def test_words_are_dropped_as_in_mne_and_joins_are_not_filtered_across(tmp_path)
 
 def test_nan_in_the_signal_is_named_unless_its_sensor_is_bad(tmp_path):
     raw = noise_raw()
-    raw._data[2, 1500] = np.nan
+    raw[2, 1500] = np.nan
     with pytest.raises(mx.InputError, match="a_raw.fif has NaN .* 'Pz' at 7.500 s"):
         ours(tmp_path, raw, word_table())
     assert ours(tmp_path, raw, word_table(), bads="Pz").drop_sel(sensor="Pz").notnull().all()

@@ -28,7 +28,7 @@ dependencies:
   - python-xxhash>=3.4
   - pytorch-cpu>=2.6  # pytorch-gpu for device="cuda"
   - pyyaml>=6
-  - rich>=13
+  - rich>=14.3
   - s3fs>=2025.2
   - scipy>=1.14
   - spacy>=3.8.3

@@ -93,7 +93,7 @@ def test_without_a_start_token_the_first_word_takes_the_mean(tmp_path, table):
 @pytest.mark.parametrize(
     ("family", "sizes"),
     [
-        ("gpt_neo", SIZES | {"attention_types": [[["local"], 3]]}),
+        ("gpt_neo", SIZES | {"num_layers": 3, "attention_types": [[["local"], 3]]}),
         ("xglm", SIZES | {"ffn_dim": 8}),
         ("mpt", SIZES),
         ("xlnet", {"d_model": 16, "n_layer": 3, "n_head": 2, "d_inner": 8}),

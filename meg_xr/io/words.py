@@ -63,7 +63,9 @@ def read_words(
     text, onset, story, tier
         The column or TextGrid tier to use, where the usual names do not apply.
     unit
-        "s", "ms" or "samples". Samples need ``sfreq``, unless a recording states it.
+        "s", "ms" or "samples".
+    sfreq
+        The rate in Hz of times in samples, unless a recording states it.
     where
         Maps a column to a regular expression that a row must match in full. It changes no label.
     subjects, tasks

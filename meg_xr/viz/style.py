@@ -11,6 +11,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from threadpoolctl import threadpool_limits
 
 from meg_xr.viz.summaries import tidy
 
@@ -55,7 +56,8 @@ def styled(draw: Drawing[P]) -> Drawing[P]:
     @functools.wraps(draw)
     def wrapper(results: xr.Dataset, /, *args: P.args, **kwargs: P.kwargs) -> Figure:
         mpl.get_backend()  # MNE asks for it, and a notebook's would lose its settings if it started in the block
-        with mpl.rc_context(_STYLE):
+        # A head's interpolation solves hundreds of tiny systems, over which threads would only wait for each other.
+        with mpl.rc_context(_STYLE), threadpool_limits(1, "blas"):
             figure = draw(tidy(results), *args, **kwargs)
             if results.attrs.get("simulated"):
                 figure.suptitle("Simulated data", x=0.995, ha="right", color=GREY, size=7)

@@ -50,6 +50,9 @@ def from_table(
     """
     check_words(words)
     what = str(source) if isinstance(source, str | os.PathLike) else "The features table"
+    # A Series computed from a column, as by words["text"].str.len(), keeps that column's name.
+    if isinstance(source, pd.Series) and source.name in _IDENTIFIERS and columns is None:
+        source = source.rename(None)
     table = _load(source, what, decimal)
     found = {name: tables.find_column(table.columns, [name]) for name in _IDENTIFIERS}
     labels = _labels(words, table, found, what)

@@ -153,6 +153,14 @@ def f(table, **keys):
     assert not (tmp_path / "__pycache__").exists()
 
 
+def test_the_manuals_function_gives_its_series(tmp_path):
+    page = (ROOT / "docs/features.md").read_text()
+    entry, source = re.search(r"vowels: (.*)", page)[1], re.search(r"# my_features.py[^`]*", page)[0]
+    np.testing.assert_allclose(
+        compute(load(tmp_path, entry, my_features=source))[:, 0], [1 / 3, 2 / 6, 1 / 5]
+    )
+
+
 def test_a_users_function_enters_by_what_it_returns(tmp_path):
     source = "from scale import N\ndef f(words): return words['onset'].to_numpy() * N"
     study = load(tmp_path, "{kind: python, function: own:f}", own=source, scale="N = 1")

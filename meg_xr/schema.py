@@ -164,6 +164,31 @@ def check_dims(array: Any, what: str, required: Iterable[str], optional: Iterabl
             raise InputError(f"{what} repeat the {dim} label {index[index.duplicated()][0]!r}.")
 
 
+def join_words(
+    features: xr.DataArray,
+    words: xr.DataArray | xr.Dataset,
+    what: str,
+    whose: str = "the",
+    needed: Any = True,
+) -> np.ndarray:
+    """Where each of ``words`` is in ``features``, by label. Those ``needed`` must be there, with the same text."""
+    labels, texts = words.indexes["word"], text(words["text"].values) if "text" in words.coords else None
+    rows, advice = features.indexes["word"].get_indexer(labels), "Compute both from the same word table"
+    if len(lacking := np.flatnonzero((rows < 0) & needed)):
+        first = f"{labels[lacking[0]]}" + ("" if texts is None else f', "{texts[lacking[0]]}"')
+        raise InputError(
+            f"{what} lack {len(lacking)} of {whose} words (first: {first}). {advice}, or leave those words out."
+        )
+    if texts is not None and "text" in features.coords and features["text"].dims == ("word",):
+        theirs = text(features["text"].values)[rows]
+        if len(other := np.flatnonzero((theirs != texts) & needed)):
+            raise InputError(
+                f"{what} disagree on {len(other)} words: they have {theirs[other[0]]!r} for the word "
+                f"{labels[other[0]]}, which is {texts[other[0]]!r}. {advice}."
+            )
+    return rows
+
+
 def check_words(words: Any, columns: Iterable[str] = ("text", "story")) -> None:
     """Refuse anything but a word table with unique labels and these columns."""
     if not isinstance(words, pd.DataFrame):

@@ -14,7 +14,7 @@ import xarray as xr
 from meg_xr.encoding.responses import Subject
 from meg_xr.errors import InputError
 from meg_xr.scheduling import Loader, ship
-from meg_xr.schema import MODEL_COORDS, check_dims, text
+from meg_xr.schema import MODEL_COORDS, check_dims, join_words, text
 from meg_xr.store import Location, digest, row_digests
 
 MAX_FEATURES = 100_000
@@ -83,33 +83,13 @@ def named(features: Features) -> dict[str, xr.DataArray]:
     return {str(name): array for name, array in features.items()}
 
 
-def _positions(name: str, features: xr.DataArray, words: xr.Dataset, needed: np.ndarray) -> np.ndarray:
-    """Where each of the epochs' words is in the features."""
-    positions = features.indexes["word"].get_indexer(words.indexes["word"])
-    texts = text(words.text.values) if "text" in words.coords else None
-    if len(lacking := needed[positions[needed] < 0]):
-        first = f"{words.word.values[lacking[0]]}" + ("" if texts is None else f', "{texts[lacking[0]]}"')
-        raise InputError(
-            f"Features {name!r} lack {len(lacking)} of the epochs' words (first: {first}). Compute them from "
-            "the same word table, or select those words from the epochs."
-        )
-    if texts is not None and "text" in features.coords and features.text.dims == ("word",):
-        theirs = text(features.text.values)[positions]
-        if len(other := needed[theirs[needed] != texts[needed]]):
-            raise InputError(
-                f"Features {name!r} and the epochs disagree on {len(other)} words (first: "
-                f'{words.word.values[other[0]]} is "{theirs[other[0]]}" in the features and "{texts[other[0]]}" '
-                "in the epochs). Compute both from the same word table."
-            )
-    return positions
-
-
 def join(name: str, features: Any, words: xr.Dataset, subjects: list[Subject], out: Location | None) -> Model:
     """Match ``features`` to every subject's rows. Words that nobody has may be absent or NaN."""
     check_dims(features, f"Features {name!r}", ("word", "feature"), ("subject",))
     if (width := features.sizes["feature"]) > MAX_FEATURES:
         raise InputError(f"Features {name!r} have {width:,} columns; the limit is {MAX_FEATURES:,}.")
-    positions = _positions(name, features, words, np.unique(np.concatenate([one.words for one in subjects])))
+    needed = np.bincount(np.concatenate([one.words for one in subjects]), minlength=words.sizes["word"]) > 0
+    positions = join_words(features, words, f"Features {name!r}", "the epochs'", needed)
     features = features.transpose(..., "word", "feature")
     tables = [(features.data, subjects)]
     if "subject" in features.dims:
@@ -141,20 +121,22 @@ def join(name: str, features: Any, words: xr.Dataset, subjects: list[Subject], o
     return Model(name, width, rows, digests, bands, None, features.attrs, *labels)
 
 
+def by_model(value: Any, models: list[Model], what: str) -> dict[Model, Any]:
+    """A setting that is given for all the models, or for some by name."""
+    names = {model.name: model for model in models}
+    given = value if isinstance(value, Mapping) else dict.fromkeys(names, value)
+    for name in given.keys() - names.keys():
+        raise InputError(f"{what} names {name!r}, which is not a model. The models are: {', '.join(names)}.")
+    return {names[name]: one for name, one in given.items() if one is not None}
+
+
 def reduce_models(models: list[Model], components: Components) -> None:
-    names = [model.name for model in models]
-    wanted = components if isinstance(components, Mapping) else dict.fromkeys(names, components)
-    for name, count in wanted.items():
-        if name not in names:
-            raise InputError(
-                f"components names {name!r}, which is not a model. The models are: {', '.join(names)}."
-            )
-        if count is not None and (not isinstance(count, numbers.Integral) or count < 1):
+    for model, count in by_model(components, models, "components").items():
+        if not isinstance(count, numbers.Integral) or count < 1:
             raise InputError(f"components must be a positive whole number, not {count!r}.")
-        model = models[names.index(name)]
-        if count is not None and model.bands is not None:
-            raise InputError(f"components cannot reduce {name!r}, which has a penalty per band.")
-        model.components = None if count is None else int(count)
+        if model.bands is not None:
+            raise InputError(f"components cannot reduce {model.name!r}, which has a penalty per band.")
+        model.components = int(count)
 
 
 def model_coords(models: list[Model]) -> dict[Hashable, Any]:

@@ -102,22 +102,7 @@ def check_features(features: Any, what: str, coords: Iterable[str] = ()) -> None
 
 def on_words(features: xr.DataArray, reference: xr.DataArray, what: str) -> xr.DataArray:
     """The rows of ``features`` for the words of ``reference``, whose text must agree."""
-    labels = reference.indexes["word"]
-    rows = features.indexes["word"].get_indexer(labels)
-    if (rows < 0).any():
-        raise InputError(
-            f"{what} lack {(rows < 0).sum()} of the words (first: {labels[rows < 0][0]}). "
-            "Compute them from the same word table."
-        )
-    features = features.isel(word=rows)
-    if "text" in features.coords and "text" in reference.coords:
-        given, expected = features["text"].values, reference["text"].values
-        for row in np.flatnonzero(given != expected)[:1]:
-            raise InputError(
-                f"{what} have {given[row]!r} for the word {labels[row]}, which is {expected[row]!r}. "
-                "Compute them from the same word table."
-            )
-    return features
+    return features.isel(word=schema.join_words(features, reference, what))
 
 
 def check_count(name: str, value: Any, low: int, high: int, reason: str = "") -> None:

@@ -1,12 +1,11 @@
 """``permutation_test``: does each model predict each sensor and time?"""
 
-from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
 
-from meg_xr.encoding.models import Components, Features, Model
+from meg_xr.encoding.models import Components, Features, Model, by_model
 from meg_xr.encoding.overlap import Deconvolve, Overlap, check_deconvolve, find_overlaps
 from meg_xr.encoding.plans import Planner
 from meg_xr.encoding.problem import Problem, make_problem
@@ -22,17 +21,11 @@ from meg_xr.store import Location
 
 
 def join_nuisances(nuisance: Features | None, problem: Problem) -> dict[str, Model]:
-    names = [model.name for model in problem.models]
-    by_model = nuisance if isinstance(nuisance, Mapping) else dict.fromkeys(names, nuisance)
-    joined: dict[int, Model] = {}
-    for name, array in by_model.items():
-        if name not in names:
-            raise InputError(
-                f"nuisance names {name!r}, which is not a model. The models are: {', '.join(names)}."
-            )
-        if array is not None and id(array) not in joined:
-            joined[id(array)] = problem.join(array)
-    return {name: joined[id(array)] for name, array in by_model.items() if array is not None}
+    given = by_model(nuisance, problem.models, "nuisance")
+    joined = {
+        key: problem.join(array) for key, array in {id(array): array for array in given.values()}.items()
+    }
+    return {model.name: joined[id(array)] for model, array in given.items()}
 
 
 def plan_test(
@@ -109,7 +102,7 @@ def permutation_test(
     deconvolve
         Separate the responses to neighbouring words, so that a time means "evokes a response then" and not
         only "predicts the signal then". ``"auto"`` does so wherever the epochs overlap, except for the shuffle.
-    clusters
+    clusters, cluster_threshold
         Also run cluster-mass tests, of the points whose statistic exceeds ``cluster_threshold``.
     adjacency
         A sensor x sensor matrix for the clusters. Default: MNE's, for these sensors.

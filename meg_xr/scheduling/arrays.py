@@ -1,6 +1,5 @@
 """Get arrays to the workers without copying them into every task, and make arrays of the units' results."""
 
-import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -9,10 +8,9 @@ from typing import Any, NamedTuple, TypeVar
 import dask.array as da
 import numpy as np
 import xarray as xr
-from dask.task_spec import Task as Node
 
 from meg_xr.scheduling.runner import run
-from meg_xr.scheduling.tasks import Task, Unit, tasks_in
+from meg_xr.scheduling.tasks import Task, Unit, found_in
 from meg_xr.scheduling.workers import active_client
 from meg_xr.store import Location, Output, Stored, digest
 
@@ -52,40 +50,43 @@ class Table:
 
     @property
     def units(self) -> list[Unit]:
-        return list(tasks_in(self.cells))
+        return list(found_in(self.cells, Unit))
 
     def arrays(self, results: dict[Any, Any]) -> dict[str, Any]:
         """Each over (model, subject, ...). They are lazy if the units are stored."""
-        calls = {
-            (row, column): partial(self.function, [results[unit] for unit in units], *arguments)
-            for row, cells in enumerate(self.cells)
-            for column, (units, *arguments) in enumerate(cells)
-        }
-        first, shape = calls[0, 0](), (len(self.cells), len(self.cells[0]))
+        calls = np.array(
+            [
+                [partial(self.function, [results[unit] for unit in units], *rest) for units, *rest in row]
+                for row in self.cells
+            ]
+        )
+        first = calls[0, 0]()
         if not isinstance(calls[0, 0].args[0][0], Stored):
-            arrays = {name: np.empty(shape + one.shape, one.dtype) for name, one in first.items()}
-            for index, call in calls.items():
+            arrays = {name: np.empty(calls.shape + one.shape, one.dtype) for name, one in first.items()}
+            for index, call in np.ndenumerate(calls):
                 for name, one in (call() if any(index) else first).items():
                     arrays[name][index] = one
             return arrays
-        token = uuid.uuid4().hex
-        cells = {index: Node((f"results-{token}", *index), call) for index, call in calls.items()}
-
-        def lazy(name: str, one: np.ndarray) -> da.Array:
-            nodes = [
-                Node((f"{name}-{token}", *index, *[0] * one.ndim), _variable, cell.ref(), name)
-                for index, cell in cells.items()
-            ]
-            chunks = [*((1,) * size for size in shape), *((size,) for size in one.shape)]
-            graph = {node.key: node for node in (*cells.values(), *nodes)}
-            return da.Array(graph, f"{name}-{token}", chunks, meta=np.empty((0,) * len(chunks), one.dtype))
-
-        return {name: lazy(name, one) for name, one in first.items()}
+        cells = da.from_array(calls, chunks=1, name=False).map_blocks(_cell, meta=calls[:0, :0])
+        return {
+            name: cells.map_blocks(
+                _variable,
+                name,
+                new_axis=range(2, 2 + one.ndim),
+                chunks=(1, 1, *one.shape),
+                meta=one[None, None],
+            )
+            for name, one in first.items()
+        }
 
     def maps(self, row: int, name: str, index: Any = ()) -> Maps:
         """One model's variable, or a part of each subject's, for other tasks to take."""
         task = Task(_stack, self.function, self.cells[row], name, index)
         return Maps(task, digest([unit.key for unit in task.needs], name, index))  # type: ignore[attr-defined]
+
+
+def _cell(calls: np.ndarray) -> Any:
+    return calls[0, 0]()
 
 
 def _variable(cell: dict[str, np.ndarray], name: str) -> np.ndarray:

@@ -65,7 +65,12 @@ def local_cluster(
 ) -> Any:
     """A context in which work runs on processes of this machine, which listen on loopback only.
 
-    Each worker runs one task at a time, on ``cores`` cores and within ``memory`` bytes.
+    Parameters
+    ----------
+    workers
+        Processes, each of which runs one task at a time. Default: one per core, as memory allows.
+    cores, memory
+        Each worker's cores and bytes. Default: this machine's cores and 80% of its memory, shared out.
     """
     from distributed import LocalCluster
 

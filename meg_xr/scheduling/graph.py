@@ -17,13 +17,14 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
+from dask.core import flatten
 from dask.task_spec import DataNode, GraphNode, List, TaskRef
 from dask.task_spec import Task as Node
 from threadpoolctl import ThreadpoolController
 
 from meg_xr import __version__
 from meg_xr.errors import InputError
-from meg_xr.scheduling.tasks import Read, Task, Unit, in_order, tasks_in
+from meg_xr.scheduling.tasks import Read, Task, Unit, found_in, in_order, largest
 from meg_xr.store import Folder, digest, open_unit, write_unit
 
 # More models to a read than this save little reading, so they join only if all of them are small.
@@ -36,22 +37,23 @@ class Loader:
     def __init__(self, array: Any) -> None:
         self._node: GraphNode = DataNode("array", array)
         if isinstance(array, da.Array):
-            keys = np.empty(array.numblocks, object)
-            for index in np.ndindex(keys.shape):
-                keys[index] = TaskRef((array.name, *index))
             with dask.config.set({"optimization.fuse.active": True}):
-                graph = da.optimize(array.__dask_graph__(), array.__dask_keys__())
-            whole = Node("array", _join, keys.shape, *keys.flat)
-            self._node = Node.fuse(*graph.values(), whole)
+                graph = da.optimize(array.__dask_graph__(), keys := array.__dask_keys__())
+            self._node = Node.fuse(
+                *graph.values(), Node("array", _join, array.npartitions, _references(keys))
+            )
         self.held = list(self._node.dependencies)  # the chunks of an array that is persisted on a cluster
 
     def __call__(self, *held: Any) -> np.ndarray:
         return np.asarray(self._node(dict(zip(self.held, held, strict=True))))
 
 
-def _join(shape: tuple[int, ...], *chunks: Any) -> np.ndarray:
-    nested = np.fromiter(chunks, object, len(chunks)).reshape(shape).tolist()
-    return chunks[0] if len(chunks) == 1 else np.block(nested)
+def _references(keys: Any) -> Any:
+    return List([_references(key) for key in keys]) if isinstance(keys, list) else TaskRef(keys)
+
+
+def _join(n_chunks: int, chunks: list[Any]) -> np.ndarray:
+    return np.block(chunks) if n_chunks > 1 else next(flatten(chunks))
 
 
 def _read(function: Callable[..., Any], loader: Loader, args: tuple[Any, ...], *held: Any) -> Any:
@@ -93,14 +95,6 @@ class _Cores:
 _cores = _Cores()
 
 
-def _failures(value: Any) -> Iterator[Exception]:
-    if isinstance(value, Exception):
-        yield value
-    elif type(value) in (list, tuple):
-        for item in value:
-            yield from _failures(item)
-
-
 @dataclass
 class _Call:
     """Runs a task's function and, for a unit, stores what it returns."""
@@ -113,7 +107,7 @@ class _Call:
     def __call__(self, *args: Any) -> Any:
         try:
             with _cores.share(self.one_thread):
-                return next(_failures(args), None) or self._checked(args)
+                return next(found_in(args, Exception), None) or self._checked(args)
         except Exception as error:
             return error
 
@@ -140,6 +134,10 @@ class Step:
 
     tasks: list[Task]
     needs: list["Step"] = field(default_factory=list)
+
+    @property
+    def inputs(self) -> set[Task]:
+        return {need for task in self.tasks for need in task.needs} - set(self.tasks)
 
 
 def _packs(readers: list[Task], budget: float) -> dict[str, int]:
@@ -181,6 +179,7 @@ class Graph:
     """The steps that give the ``wanted`` tasks, beyond those in ``values``. Their nodes are made when asked for.
 
     A step's own node holds the value of its task or, after a read, a list of the values of its wanted tasks.
+    Half of the ``room`` that the largest task leaves is for what models hold between reads.
     """
 
     def __init__(
@@ -188,32 +187,27 @@ class Graph:
         wanted: list[Task],
         values: Mapping[Task, Any],
         folder: Folder | None,
-        budget: float,
+        room: float,
         owned: bool,
     ) -> None:
         self.wanted, self._values, self._folder, self._owned = set(wanted), values, folder, owned
         self.tasks = in_order(wanted, values)
-        self.steps = _steps(self.tasks, self.wanted, budget)
-        self._numbers = {task: number for number, task in enumerate(self.tasks)}
-        self._passed_on = {need for step in self.steps for need in self.needs(step)}
+        self.largest = largest(self.tasks)
+        self.steps = _steps(self.tasks, self.wanted, (room - self.largest[0]) / 2)
+        self._passed_on = {need for step in self.steps for need in step.inputs}
         self._loaders: dict[Task, Loader] = {}
         # A scheduler takes equal keys for equal work, which only the names of stored units can promise.
         names = [task.key if isinstance(task, Unit) and folder else uuid.uuid4().hex for task in wanted]
         self._name = digest(
             folder and folder.location, names, [len(step.tasks) for step in self.steps], owned
         )
+        self.keys = {task: self._key(task, number) for number, task in enumerate(self.tasks)}
 
-    def needs(self, step: Step) -> set[Task]:
-        return {need for task in step.tasks for need in task.needs} - set(step.tasks)
-
-    def has(self, task: Task) -> bool:
-        return task in self._numbers
-
-    def key(self, task: Task) -> tuple[Any, ...]:
+    def _key(self, task: Task, number: int) -> tuple[Any, ...]:
         if isinstance(task, Unit):
-            return f"{task.kind}-{self._name}", task.label, self._numbers[task]
+            return f"{task.kind}-{self._name}", task.label, number
         name = getattr(task.function, "__name__", "task").strip("_").replace("_", "-")
-        return f"{name}-{self._name}", self._numbers[task]
+        return f"{name}-{self._name}", number
 
     def nodes(self, step: Step) -> list[Node]:
         """The step's own node, and then those that pass on the values of its tasks."""
@@ -223,18 +217,14 @@ class Graph:
         # The name tells Dask which sweeps take about equally long.
         kinds = "-".join(dict.fromkeys(node.key[0].rpartition("-")[0] for node in nodes[1:]))
         sweep, own = ((f"{name}-{self._name}", *nodes[1].key[1:]) for name in (f"read-{kinds}", "stored"))
-        values = List(*(node.ref() for node in nodes[1:]))
-        places = dict(zip(step.tasks[1:], range(len(nodes)), strict=False))
+        results = {
+            task: Node(self.keys[task], operator.getitem, TaskRef(sweep), n)
+            for n, task in enumerate(step.tasks[1:])
+        }
         return [
-            Node(
-                own, _pick, TaskRef(sweep), [place for task, place in places.items() if task in self.wanted]
-            ),
-            Node.fuse(*nodes, Node(sweep, list, values)),
-            *(
-                Node(self.key(task), operator.getitem, TaskRef(sweep), place)
-                for task, place in places.items()
-                if task in self._passed_on
-            ),
+            Node(own, list, List([node for task, node in results.items() if task in self.wanted])),
+            Node.fuse(*nodes, Node(sweep, list, List([node.ref() for node in nodes[1:]]))),
+            *(node for task, node in results.items() if task in self._passed_on),
         ]
 
     def outcomes(self, step: Step, value: Any) -> dict[Task, Any]:
@@ -252,19 +242,11 @@ class Graph:
         if isinstance(task, Unit) and self._folder:
             about = {"label": task.label, "inputs": task.inputs, "owned": self._owned}
             unit = (self._folder, task.kind, task.key, about)
-        return Node(self.key(task), _Call(function, task.one_thread, unit), *map(self._argument, args))
+        return Node(self.keys[task], _Call(function, task.one_thread, unit), *map(self._argument, args))
 
     def _argument(self, value: Any) -> Any:
         if isinstance(value, Task):
-            return self._values[value] if value in self._values else TaskRef(self.key(value))
-        if any(tasks_in(value)):
-            return Node(None, _listed, *map(self._argument, value))
+            return self._values[value] if value in self._values else TaskRef(self.keys[value])
+        if any(found_in(value, Task)):
+            return List([self._argument(item) for item in value])
         return value
-
-
-def _listed(*items: Any) -> list[Any]:
-    return list(items)
-
-
-def _pick(values: list[Any], places: list[int]) -> list[Any]:
-    return [values[place] for place in places]

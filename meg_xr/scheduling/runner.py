@@ -11,7 +11,7 @@ import psutil
 from meg_xr.errors import InputError, WorkError
 from meg_xr.scheduling.graph import Graph
 from meg_xr.scheduling.journal import explain
-from meg_xr.scheduling.tasks import Task, Unit, in_order, largest
+from meg_xr.scheduling.tasks import Task, Unit, in_order
 from meg_xr.scheduling.workers import Workers, active_client, in_threads, task_memory
 from meg_xr.store import Folder, Location, Stored, open_unit
 
@@ -110,8 +110,7 @@ def _compute(wanted: list[Task], values: dict[Task, Any], folder: Folder | None,
     if wanted:
         execute = Workers(client, folder).run if client else in_threads
         room = task_memory() if client else psutil.virtual_memory().available
-        budget = (room - largest(in_order(wanted, values))[0]) / 2
-        execute(Graph(wanted, values, folder, budget, _owned.get()), settle)
+        execute(Graph(wanted, values, folder, room, _owned.get()), settle)
 
 
 def _inspect(folder: Folder, names: list[tuple[str, str]]) -> list[Stored | None]:

@@ -46,7 +46,7 @@ class Task:
     ) -> None:
         self.function, self.args, self.memory, self.one_thread = function, args, memory, one_thread
         self.model, self.holds, self.assumed, self.number = model, holds, assumed, next(_numbers)
-        self.needs = list(dict.fromkeys(tasks_in(args)))
+        self.needs = list(dict.fromkeys(found_in(args, Task)))
 
 
 class Read(Task):
@@ -87,12 +87,13 @@ def _brief(value: Any) -> Any:
     return value if type(value) in plain else digest(value)
 
 
-def tasks_in(value: Any) -> Iterator[Any]:
-    if isinstance(value, Task):
+def found_in(value: Any, kind: type) -> Iterator[Any]:
+    """The instances of ``kind`` in nested lists."""
+    if isinstance(value, kind):
         yield value
     elif type(value) in (list, tuple):
         for item in value:
-            yield from tasks_in(item)
+            yield from found_in(item, kind)
 
 
 def in_order(tasks: Iterable[Any], done: Container[Any] = ()) -> list[Any]:

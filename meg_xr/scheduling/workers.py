@@ -21,7 +21,7 @@ from dask.utils import format_bytes, parse_bytes
 from meg_xr import __version__
 from meg_xr.errors import InputError, WorkError
 from meg_xr.scheduling.graph import Graph, Step
-from meg_xr.scheduling.tasks import Task, largest
+from meg_xr.scheduling.tasks import Task
 from meg_xr.store import Folder
 
 log = logging.getLogger("meg_xr")
@@ -93,7 +93,7 @@ def task_memory() -> float:
 
 def in_threads(graph: Graph, settle: Settle) -> None:
     """One task per core, as far as memory allows."""
-    (memory, what), machine = largest(graph.tasks), psutil.virtual_memory()
+    (memory, what), machine = graph.largest, psutil.virtual_memory()
     if memory > machine.total:
         raise InputError(
             f"{what} needs {format_bytes(int(memory))}; this machine has {format_bytes(machine.total)}."
@@ -124,9 +124,9 @@ class Workers:
         self._check_workers(folder)
 
     def run(self, graph: Graph, settle: Settle) -> None:
-        require_memory(*largest(graph.tasks), *self._size)
+        require_memory(*graph.largest, *self._size)
         waiting, finished = deque(graph.steps), queue.SimpleQueue[Step]()
-        users = Counter(need for step in waiting for need in graph.needs(step))
+        users = Counter(need for step in waiting for need in step.inputs)
         running, held = dict[Step, Any](), dict[Any, Any]()
         try:
             while waiting or running:
@@ -147,17 +147,17 @@ class Workers:
     ) -> dict[Step, Any]:
         """``held`` keeps on the workers the values that later steps take; ``users`` counts those steps."""
         nodes = {step: graph.nodes(step) for step in steps}
-        needs = [need for step in steps for need in graph.needs(step)]
+        needs = [need for step in steps for need in step.inputs]
         users.subtract(needs)
-        later = [graph.key(task) for step in steps for task in step.tasks if users[task]]
-        keys = [own[0].key for own in nodes.values()] + later
+        later = [task for step in steps for task in step.tasks if users[task]]
+        keys = [own[0].key for own in nodes.values()] + [graph.keys[task] for task in later]
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", message="Sending large graph")
             given = {node.key: node for own in nodes.values() for node in own}
             futures = self._client.get(given, keys, sync=False, fifo_timeout=0)
         held |= dict(zip(later, futures[len(steps) :], strict=True))
-        for need in (need for need in needs if not users[need] and graph.has(need)):
-            held.pop(graph.key(need), None)
+        for need in (need for need in needs if not users[need]):
+            held.pop(need, None)
         return dict(zip(steps, futures, strict=False))
 
     def _finish(self, graph: Graph, step: Step, future: Any, settle: Settle) -> None:
@@ -173,7 +173,7 @@ class Workers:
         except CancelledError as error:
             raise WorkError(_LOST) from error
         except Exception as error:
-            value = error
+            value = error.with_traceback(None)  # which would keep the failed key on the scheduler
         settle(graph.outcomes(step, value))
 
     def _check_workers(self, folder: Folder | None) -> None:

@@ -77,8 +77,14 @@ def inspect_study(study: Study) -> Outlook:
 def run_study(study: Study | str | os.PathLike[str]) -> dict[str, Any]:
     """Run a study file, leaving ``results.zarr`` and ``report.html`` in its ``out``.
 
-    An active Dask client takes the place of the file's ``compute``. Returns the seconds that each stage
-    took, and how many units of each kind were computed.
+    Parameters
+    ----------
+    study
+        The file. An active Dask client takes the place of its ``compute``.
+
+    Returns
+    -------
+    The seconds that each stage took, and how many units of each kind were computed.
     """
     study = study if isinstance(study, Study) else load_study(study)
     bad, notes = BadSubjects(), dict[str, None]()

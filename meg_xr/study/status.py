@@ -56,6 +56,11 @@ def open_partial(out: Location) -> xr.Dataset:
 
     The variables are ``r2``, ``r`` and the uncorrected ``p``, NaN where their work is not done, and the masks
     ``fit_done`` and ``test_done``. Corrections need the whole family, so they wait for ``results.zarr``.
+
+    Parameters
+    ----------
+    out
+        The study's output folder or URL.
     """
     folder = Folder.existing(out)
     record = latest_record(folder)

@@ -58,7 +58,7 @@ def sweeps(holds, budget, array):
         Unit(Output, read, kind="test", label=str(n), inputs={"n": n}, model=str(n), holds=size)
         for n, size in enumerate(holds)
     ]
-    return [len(step.tasks) - 1 for step in Graph(units, {}, None, budget, owned=False).steps]
+    return [len(step.tasks) - 1 for step in Graph(units, {}, None, 2 * budget, owned=False).steps]
 
 
 def test_a_read_serves_only_the_models_that_fit_in_memory():

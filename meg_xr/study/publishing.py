@@ -44,7 +44,7 @@ def reserve_outputs(folder: Folder) -> None:
 
 def _chunk_shape(array: xr.DataArray) -> tuple[int, ...]:
     """One model, feature or space, as figures read them, with as many subjects as fit in a small chunk."""
-    if array.ndim < 4:
+    if array.ndim < 4 and array.dims[:2] != ("model", "subject"):
         return array.shape
     shape = {dim: size if dim in ("fold", "sensor", "time") else 1 for dim, size in array.sizes.items()}
     if "subject" in shape:

@@ -29,7 +29,7 @@ class Stitcher:
     def __init__(self, starts: np.ndarray, n_times: int, n_samples: int, terms: Terms) -> None:
         self.samples = (starts[:, None] + np.arange(n_times)).ravel()
         self.counts = np.bincount(self.samples, minlength=n_samples)
-        self.terms, self._n_epochs = terms, len(starts)
+        self.terms = terms
         cells = np.arange(len(self.samples))
         shares = (1 / self.counts[self.samples]).astype(np.float32)
         self._mean = sparse.csc_array(

@@ -3,7 +3,7 @@
 from meg_xr.store.datasets import open_local_dataset, read_dataset, write_dataset
 from meg_xr.store.digests import code_digest, digest, file_digest, row_digests
 from meg_xr.store.folder import FORMAT, Folder, Location, atomic_file, is_scratch, library_versions
-from meg_xr.store.lazy import from_units, lazy_digest
+from meg_xr.store.lazy import lazy_digest
 from meg_xr.store.locks import has_ended, locked, this_process
 from meg_xr.store.units import Output, Result, Stored, open_unit, remove_unused, write_unit
 
@@ -18,7 +18,6 @@ __all__ = [
     "code_digest",
     "digest",
     "file_digest",
-    "from_units",
     "has_ended",
     "is_scratch",
     "lazy_digest",

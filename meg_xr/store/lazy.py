@@ -71,11 +71,6 @@ def lazy_digest(array: Any) -> str | None:
         return None
 
 
-def from_units(array: Any) -> bool:
-    """Whether an array is a selection from stored units."""
-    return lazy_digest(array) is not None
-
-
 def _step(function: Any) -> Any:
     if type(function) is ChunkReader:
         return function.content

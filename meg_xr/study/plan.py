@@ -52,14 +52,12 @@ class Plan:
         self, study: Study, source: Source, words: pd.DataFrame, outlines: Mapping[str, xr.DataArray]
     ) -> None:
         self._study, self.units, test, fitted, out = study, list[Task](), study.test, study.fitted, source.out
-        inputs: list[Work[Any]] = [
-            plan_features(study, words, outlines, out),
-            source.epochs(words, study.data.session),
-        ]
-        inputs += [source.epochs(words, "all")] if study.encoding.ceiling else []
+        sessions = [study.data.session, *["all"] * study.encoding.ceiling]
+        # Epochs go first, so that a worker does not cut them while it holds a language model.
+        inputs: list[Work[Any]] = [source.epochs(words, session) for session in sessions]
+        inputs.append(plan_features(study, words, outlines, out))
         results = run([unit for work in inputs for unit in work.units], out, keep_going=True)
-        epochs, *sessions = (work.collect(results) for work in inputs[1:])
-        spaces = inputs[0].collect(results)
+        epochs, *repeats, spaces = (work.collect(results) for work in inputs)
 
         components = {name: space.components for name, space in fitted.items() if space.components}
         features = {name: spaces[name] for name in fitted}
@@ -93,7 +91,7 @@ class Plan:
                 _without_slopes(model, error)
         parted = (model for model in models if fitted[model.name].partition)
         self._partitions = [self._add(plan_partition(planner, model, spaces[model.name])) for model in parted]
-        self._ceilings = [self._add(plan_ceiling(own, study.data.session, out)) for own in sessions]
+        self._ceilings = [self._add(plan_ceiling(own, study.data.session, out)) for own in repeats]
         self._groups = {
             f"{kind}/{group_name(model.name, fitted)}": self._add(
                 plan_output(kind, planner, model, epochs, spaces[model.name])

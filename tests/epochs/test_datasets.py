@@ -13,7 +13,7 @@ import xarray as xr
 
 import meg_xr as mx
 from meg_xr.scheduling import observe, rehearsal
-from meg_xr.store import Stored, from_units
+from meg_xr.store import Stored, lazy_digest
 from tests.epochs.recordings import error, mne_epochs, noise_raw, word_table, write_bids
 
 NAMES = [f"E{i}" for i in range(20)]
@@ -99,7 +99,7 @@ def test_a_story_heard_twice_in_a_session_is_a_repeat_not_new_words(tmp_path):
 
 def test_a_slice_reads_only_its_own_chunks(dataset, tmp_path, monkeypatch):
     epochs = mx.make_epochs(dataset, out=tmp_path)
-    assert epochs.chunksizes["sensor"] == (16, 4) and from_units(epochs.data)
+    assert epochs.chunksizes["sensor"] == (16, 4) and lazy_digest(epochs.data)
     assert epochs.data.name == mx.make_epochs(dataset, out=tmp_path).data.name
     assert epochs.data.name != mx.make_epochs(dataset, out=tmp_path, bads=["E1"]).data.name
     read, original = [], Stored._file

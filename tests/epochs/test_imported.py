@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 
 import meg_xr as mx
-from meg_xr.store import from_units
+from meg_xr.store import lazy_digest
 from tests.epochs.recordings import NAMES, error, mne_epochs, noise_raw, word_table
 
 TABLE = pd.concat([word_table(12, story="a"), word_table(12, story="b", start=12)], ignore_index=True)
@@ -23,7 +23,7 @@ def test_labels_survive_selection_drops_and_a_file(tmp_path):
     theirs.save(tmp_path / "sub-07_task-x-epo.fif", verbose="error")
     epochs = mx.from_mne(tmp_path / "sub-07_task-x-epo.fif", out=tmp_path / "out")
     assert epochs.word.values.tolist() == words.index[1::2].delete([0, 6]).tolist()
-    assert epochs.subject.item() == "07" and from_units(epochs.data)
+    assert epochs.subject.item() == "07" and lazy_digest(epochs.data)
     assert error(epochs[..., 0], theirs.get_data()) < 1e-6
     np.testing.assert_array_equal(epochs.time, np.arange(-20, 61) / 100)
     pd.testing.assert_frame_equal(

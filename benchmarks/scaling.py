@@ -42,7 +42,7 @@ def run(name: str, data: dict[str, Any], model: dict[str, Any], **compute: Any) 
     whole = measure(lambda: command("run", study))
     seconds = latest_record(Folder(out))["seconds"]
     size = sum(file.stat().st_size for file in out.rglob("*") if file.is_file()) / 1e6
-    work = seconds["fit"] + seconds["test"]
+    work = seconds["fits and tests"]
     return [name, f"{whole.seconds:.0f}", f"{work:.1f}", f"{whole.process_mb:.0f}", f"{size:.0f}"], whole
 
 

@@ -10,8 +10,7 @@ import soundfile
 from meg_xr import InputError, features
 from meg_xr.errors import AnalysisWarning
 from meg_xr.features import windows
-from meg_xr.scheduling import run
-from meg_xr.study.feature_units import feature_units, outline_features, read_features
+from meg_xr.study.feature_units import outline_features, plan_features
 from meg_xr.study.options import Study
 
 SMALL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -21,9 +20,12 @@ def study(**models):
     return Study.model_validate({"out": "out", "data": {"bids": "."}, "models": models})
 
 
+def units_of(plan, words, out=None):
+    return {unit.label: unit for unit in plan_features(plan, words, outline_features(plan, words), out).units}
+
+
 def compute(plan, words):
-    units = feature_units(plan, words, outline_features(plan, words))
-    return read_features(units, run(list(units.values()), plan.out), words)
+    return plan_features(plan, words, outline_features(plan, words), plan.out).result(plan.out)
 
 
 @pytest.fixture(autouse=True)
@@ -93,7 +95,7 @@ def test_outlines_have_the_labels_of_the_real_spaces_and_load_nothing(words, tmp
         for loader in ("windows.load_network", "causal.load_network", "syntax._parse_texts"):
             patch.setattr(f"meg_xr.features.{loader}", None)
         outlines = outline_features(plan, words)
-        units = feature_units(plan, words, outlines)
+        units = units_of(plan, words)
     assert not (tmp_path / "out").exists()
     assert min(units[name].memory for name in ("bits", "cm", "tags")) > 6e8 > units["both"].memory
     for name, real in compute(plan, words).items():
@@ -104,9 +106,7 @@ def test_outlines_have_the_labels_of_the_real_spaces_and_load_nothing(words, tmp
 @pytest.mark.filterwarnings("ignore:.*lacks")
 def test_a_unit_is_named_by_the_files_and_columns_that_it_reads(words, tmp_path):
     def keys(table):
-        return {
-            name: unit.key for name, unit in feature_units(plan, table, outline_features(plan, table)).items()
-        }
+        return {name: unit.key for name, unit in units_of(plan, table, plan.out).items()}
 
     def changed(table):
         return {name for name, key in keys(table).items() if key != before[name]}
@@ -153,12 +153,12 @@ def test_a_pass_split_over_tasks_loads_the_model_once_and_equals_the_whole(table
     ]
     words = table(a=rng.choice(vocabulary, 700), b=rng.choice(vocabulary, 400))
     plan = study(m={"kind": "contextual", "model": model, "layer": [0, 1], "context": [1, 3], "lag": [0, 2]})
-    units = feature_units(plan, words, outline_features(plan, words))
+    units = units_of(plan, words)
     shares = {task for unit in units.values() for task in unit.needs if task.memory}
     assert (len(units), len(shares)) == (6, 2 * 3)  # two window lengths, and a task per 500 words
     loaded, load = [], windows.load_network
     monkeypatch.setattr(windows, "load_network", lambda *args, **kw: loaded.append(1) or load(*args, **kw))
-    split = read_features(units, run(list(units.values()), plan.out), words)
+    split = compute(plan, words)
     assert len(loaded) == 1
     gc.collect()
     assert not windows._READERS

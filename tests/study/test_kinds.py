@@ -18,8 +18,7 @@ from pydantic import PositiveInt
 from meg_xr import InputError, features
 from meg_xr.features.arrays import as_features
 from meg_xr.features.kinds import KINDS, kind
-from meg_xr.scheduling import run
-from meg_xr.study.feature_units import feature_units, outline_features, read_features
+from meg_xr.study.feature_units import outline_features, plan_features
 from meg_xr.study.loading import load_study
 from meg_xr.study.reference import reference
 
@@ -38,13 +37,16 @@ def load(folder, entry, **modules):
     return load_study(folder / "study.yaml")
 
 
+def work_of(study):
+    return plan_features(study, WORDS, outline_features(study, WORDS), study.out)
+
+
 def units_of(study):
-    return feature_units(study, WORDS, outline_features(study, WORDS))
+    return {unit.label: unit for unit in work_of(study).units}
 
 
 def compute(study, name="mine"):
-    units = units_of(study)
-    return read_features(units, run(list(units.values()), study.out), WORDS)[name]
+    return work_of(study).result(study.out)[name]
 
 
 def letters(

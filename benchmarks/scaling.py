@@ -1,17 +1,21 @@
 """Time and memory of ``meg-xr run`` as the study grows. All responses are simulated.
 
-    python -m benchmarks.scaling [bids subjects words workers]
+    python -m benchmarks.scaling [bids subjects words workers driver]
 
 ``subjects`` writes 16 GB to the scratch folder.
 """
 
 import shutil
+import subprocess
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import psutil
 import xarray as xr
 
 import meg_xr as mx
@@ -27,7 +31,7 @@ from benchmarks.inputs import (
 from benchmarks.timing import Measured, measure
 from meg_xr.store import Folder
 from meg_xr.study.record import latest_record
-from tests.studies import write_study
+from tests.studies import COMMAND, write_study
 
 HEADINGS = ["Study", "Whole command (s)", "Fit and test (s)", "Largest process (MB)", "Store (MB)"]
 FOLDER = SCRATCH / "scaling"
@@ -124,8 +128,37 @@ def workers() -> list[list[str]]:
     ]
 
 
+def driver() -> list[list[str]]:
+    """The driver's own peak memory, with its scheduler. The words are few, since results do not grow with them."""
+    words = mx.simulate.stories().groupby("story").head(100)
+    path, _ = stored(words, mx.features.length(words), subjects=27)
+    rows = []
+    for n_subjects, n_models in ((3, 3), (27, 24)):
+        shutil.rmtree(FOLDER / "out", ignore_errors=True)
+        study = write_study(
+            FOLDER / "study.yaml",
+            out="out",
+            data={"epochs": str(path), "subjects": [f"{number + 1:02d}" for number in range(n_subjects)]},
+            models={
+                f"m{seed}": {"kind": "random", "dimensions": 24, "seed": seed} for seed in range(n_models)
+            },
+            test={"n_permutations": 200, "deconvolve": False},
+            compute={"workers": 2},
+        )
+        start, process = time.perf_counter(), psutil.Popen([COMMAND, "run", study], stdout=subprocess.DEVNULL)
+        peak = 0
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                peak = max(peak, process.memory_info().rss)
+            time.sleep(0.02)
+        assert process.returncode == 0
+        name = f"{n_subjects} subjects x {n_models} models, the driver alone"
+        rows.append([name, f"{time.perf_counter() - start:.0f}", "", f"{peak / 1e6:.0f}", ""])
+    return rows
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (bids, subjects, words, workers)}
+    parts = {part.__name__: part for part in (bids, subjects, words, workers, driver)}
     for name in sys.argv[1:] or parts:
         print_table(HEADINGS, parts[name]())
     shutil.rmtree(FOLDER)

@@ -196,6 +196,6 @@ def test_more_draws_extend_the_earlier_ones(tmp_path):
     few = mx.permutation_test(epochs, features, n_permutations=5000, out=tmp_path)
     with computed() as units:
         many = mx.permutation_test(epochs, features, n_permutations=100_000, out=tmp_path)
-    assert units.kinds["null"] == 38
+    assert sum(unit.place["draws"] for unit in units if unit.kind == "null") == 95_000
     assert many.p.min() == 1 / 100_001
     np.testing.assert_allclose(many.p, few.p, atol=0.025)

@@ -14,12 +14,9 @@ features:
   frequency: {kind: frequency}
   speaker: {kind: columns, names: [voice, speech_rate]}
   audio: {kind: audio, root: bids::stimuli, optional: true}
-  word: {kind: stack, of: [timing, length, frequency, audio]}
-  # Epochs hold the responses to neighbouring words, whose properties BERT's context also predicts.
-  around: {kind: neighbours, of: word, offsets: [-2, -1, 1, 2]}
 
 models:
-  nuisance: {kind: stack, of: [word, speaker, around]}
+  nuisance: {kind: stack, of: [timing, length, frequency, audio, speaker]}
   pos: {kind: pos, beyond: nuisance}
   dep: {kind: dep, beyond: nuisance}
   surprisal: {kind: surprisal, beyond: nuisance}

@@ -1,17 +1,18 @@
 """How busy the plan of a large study keeps 100 worker slots. This is a simulation.
 
-    python -m benchmarks.schedule
+    python -m benchmarks.schedule [SHARE OF WORDS MISSING ...]
 
 A small study of full-size recordings is run first, to time each kind of task on one core. The plan of 27 subjects x 24
 models then goes to a real Dask scheduler, stage by stage as in a run, with a sleep of that length for each task.
+The time runs from the first graph to the end of the last, with the planning between them.
 """
 
 import json
 import shutil
+import sys
 import time
 import warnings
 from collections import defaultdict
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,8 @@ from distributed import Client, LocalCluster
 import meg_xr as mx
 from benchmarks.inputs import SCRATCH, hardware, print_table, real_words
 from meg_xr.scheduling import Task, Unit, graph, run, runner, workers
-from meg_xr.store import Output, digest
-from meg_xr.study.checking import check_study
+from meg_xr.store import Output
+from meg_xr.study.feature_units import outline_features
 from meg_xr.study.loading import load_study
 from meg_xr.study.plan import Plan
 from meg_xr.study.sources import Source
@@ -73,10 +74,9 @@ def measured() -> dict[str, float]:
     return json.loads(file.read_text())
 
 
-@dataclass
 class Sleep:
-    __name__: str
-    seconds: float
+    def __init__(self, name: str, seconds: float) -> None:
+        self.__name__, self.seconds = name, seconds
 
     def __call__(self, *args: Any) -> Output:
         time.sleep(self.seconds)
@@ -84,22 +84,30 @@ class Sleep:
 
 
 class Sleeper(list[Task]):
-    """Takes a rehearsal's tasks, and runs sleeps in their place. Units are really stored."""
+    """Takes a rehearsal's tasks, and runs sleeps in their place."""
 
     def __init__(self, seconds: dict[str, float], missing: float) -> None:
-        self.seconds, self.missing, self.busy, self.stages = seconds, missing, 0.0, list[float]()
+        self.seconds, self.missing, self.busy = seconds, missing, 0.0
+        self.stages: list[tuple[float, float]] = []
+
+    def _vary(self, unit: Unit) -> None:
+        """Stand-ins are all alike, and would share work that real features and subjects do not."""
+        assumed = unit.assumed()
+        if (present := assumed.arrays.get("present")) is not None:
+            present &= np.random.default_rng(unit.number).random(len(present)) >= self.missing
+        if (values := assumed.arrays.get("values")) is not None:
+            assumed.arrays["values"] = np.broadcast_to(np.float32(unit.number), values.shape)
+        unit.assumed = lambda: assumed
 
     def __iadd__(self, tasks: Any) -> "Sleeper":
-        for task in (task for task in tasks if not isinstance(task.function, Sleep)):
+        if not (units := [task for task in tasks if isinstance(task, Unit)]):
+            return self
+        for task in tasks:
             name = "read" if isinstance(task, graph.Read) else name_of(task.function)
-            task.function = Sleep(task.function.__name__, self.seconds[name])
-            if isinstance(task, Unit):
-                task.key = digest(task.key, task.label)  # stand-ins have no content to differ by
-            if name == "_survey" and isinstance(task.args[0], list):
-                assumed = task.assumed()
-                present = assumed.arrays["present"]
-                present &= np.random.default_rng(task.number).random(len(present)) >= self.missing
-                task.assumed = lambda assumed=assumed: assumed
+            if not isinstance(task.function, Sleep):
+                task.function = Sleep(task.function.__name__, self.seconds[name])
+            if task.assumed:
+                self._vary(task)
         nodes = graph.Graph.nodes
 
         def counted(own: Any, step: Any) -> Any:
@@ -108,39 +116,36 @@ class Sleeper(list[Task]):
 
         graph.Graph.nodes, start = counted, time.perf_counter()
         with runner._setting(runner._rehearsed, None):
-            run([task for task in tasks if isinstance(task, Unit)], FOLDER / "out")
+            run(units, FOLDER / "out")
         graph.Graph.nodes = nodes
-        self.stages.append(time.perf_counter() - start)
+        self.stages.append((start, time.perf_counter()))
         return self
 
 
-def read_nothing() -> None:
+def touch_no_data() -> None:
+    """The measured times include reading and storing."""
     graph.Loader.__call__ = lambda *_: None
+    graph.write_unit = lambda *_: Output({})
 
 
 def simulate(seconds: dict[str, float], missing: float) -> list[str]:
-    study = study_of(SUBJECTS, GRID)
-    outlook, sleeper = check_study(study, None), Sleeper(seconds, missing)
+    study, sleeper = study_of(SUBJECTS, GRID), Sleeper(seconds, missing)
+    outlines = outline_features(study, words := (source := Source(study, None, None)).words())
     options = {"host": "127.0.0.1", "dashboard_address": None, "memory_limit": None}
     with (
         LocalCluster(n_workers=PROCESSES, threads_per_worker=THREADS, **options) as cluster,
         Client(cluster) as client,
     ):
-        client.run(read_nothing)
-        start = time.perf_counter()
+        client.run(touch_no_data)
         with runner._setting(runner._rehearsed, sleeper):
-            run(Plan(study, Source(study, None, None), outlook.words, outlook.outlines).units)
-        whole = time.perf_counter() - start
-    name = f"Each lacks {missing:.0%} of the words" if missing else "All have the same words"
-    busy = sleeper.busy / whole / (PROCESSES * THREADS)
-    stages = ", ".join(f"{own:.1f}" for own in sleeper.stages[1:])
+            run(Plan(study, source, words, outlines).units)
+    whole = sleeper.stages[-1][1] - sleeper.stages[0][0]
     return [
-        name,
+        f"Each lacks {missing:.0%} of the words" if missing else "All have the same words",
         f"{sleeper.busy:,.0f}",
         f"{whole:.0f}",
-        stages,
-        f"{whole - sum(sleeper.stages):.1f}",
-        f"{busy:.0%}",
+        ", ".join(f"{stop - start:.1f}" for start, stop in sleeper.stages),
+        f"{sleeper.busy / whole / (PROCESSES * THREADS):.0%}",
     ]
 
 
@@ -149,8 +154,8 @@ def main() -> None:
     seconds = measured()
     print({name: round(value, 3) for name, value in seconds.items()})
     workers._worker_size = lambda client: (SLOT_BYTES, 1)
-    headings = ["Subjects", "Work (core-s)", "Elapsed (s)", "Graphs (s)", "Planning (s)", "Busy"]
-    print_table(headings, [simulate(seconds, missing) for missing in (0.01, 0)])
+    headings = ["Subjects", "Work (core-s)", "Elapsed (s)", "Graphs (s)", "Busy"]
+    print_table(headings, [simulate(seconds, missing) for missing in map(float, sys.argv[1:] or (0.01, 0))])
     print(hardware())
 
 

@@ -214,6 +214,7 @@ class LaggedPlanner:
         self.overlaps, self.whole = overlaps, whole
         # Models share these, and a large study has hundreds of models and subjects.
         self._events, self._timing = cache(self._list_events), cache(self._place_events)
+        self._allot = cache(self._share_out)
 
     def plans(self, model: Model, nuisance: Model | None) -> dict[str, Lagged]:
         """By subject."""
@@ -241,7 +242,7 @@ class LaggedPlanner:
             )
         return plans
 
-    def _allot(self, model: Model, nuisance: Model | None, room: float) -> tuple[Allotment, Allotment]:
+    def _share_out(self, model: Model, nuisance: Model | None, room: float) -> tuple[Allotment, Allotment]:
         """Share ``room`` columns out. Where they are short, the model has at least half."""
         room, others = max(room, _LEAST_COLUMNS), nuisance.members if nuisance else {}
         share = max(room - width(allot(others, np.inf)), np.ceil(room / 2))

@@ -116,7 +116,7 @@ class Planner:
 
     def __init__(self, problem: Problem, alphas: Any, band_weights: Any = None) -> None:
         self.problem, self.alphas, self._band_weights = problem, check_alphas(alphas), band_weights
-        self._plans, self._memory = dict[str, Task](), task_memory()
+        self._plans, self._memory = dict[Any, Task](), task_memory()
         self.fittings, self._splits = cache(self._list_fittings), cache(self._split)
         self.fits: dict[Fitting, list[Unit]] = {}
 
@@ -133,7 +133,7 @@ class Planner:
             inputs = {
                 "features": model.rows[subject.label].content,
                 "folds": name,
-                "alphas": self.alphas.tolist(),
+                "alphas": digest(self.alphas),
                 "bands": None if model.bands is None else digest(model.bands, table),
                 "components": model.components,
             }
@@ -142,7 +142,7 @@ class Planner:
         return fittings
 
     def _plan(self, fitting: Fitting, purpose: Purpose) -> Task:
-        key, model, shape = digest(fitting.inputs, purpose), fitting.model, fitting.shape
+        key, model, shape = (*fitting.inputs.values(), purpose), fitting.model, fitting.shape
         if key not in self._plans:
             design = Task(_design, model.rows[fitting.subject.label], fitting.splits, memory=shape.design)
             table = fitting.band_weights[

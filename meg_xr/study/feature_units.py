@@ -151,7 +151,7 @@ def _pack(space: xr.DataArray, words: pd.DataFrame) -> Output:
 def _unpack(result: Result, values: Any, words: pd.DataFrame) -> xr.DataArray:
     own = words.iloc[result.read("rows")]
     coords: dict[str, Any] = {"word": own.index.to_numpy()}
-    coords |= {name: ("word", text(own[name])) for name in ("text", "story")}
+    coords |= {name: ("word", text(own[name].tolist())) for name in ("text", "story")}
     coords |= {"timed": ("word", own["timed"].to_numpy(bool))} if "timed" in own else {}
     coords |= {name: ("feature", labels) for name, labels in result.attrs["labels"].items()}
     return xr.DataArray(values, dims=("word", "feature"), coords=coords, attrs=result.attrs["attrs"])

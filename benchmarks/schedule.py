@@ -16,6 +16,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+import dask.array as da
 import numpy as np
 from distributed import Client, LocalCluster
 
@@ -96,7 +97,7 @@ class Sleeper(list[Task]):
         if (present := assumed.arrays.get("present")) is not None:
             present &= np.random.default_rng(unit.number).random(len(present)) >= self.missing
         if (values := assumed.arrays.get("values")) is not None:
-            assumed.arrays["values"] = np.broadcast_to(np.float32(unit.number), values.shape)
+            assumed.arrays["values"] = da.full(values.shape, unit.number, dtype=np.float32, chunks=-1)
         unit.assumed = lambda: assumed
 
     def __iadd__(self, tasks: Any) -> "Sleeper":

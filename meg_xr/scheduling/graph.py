@@ -97,21 +97,28 @@ _cores = _Cores()
 
 @dataclass
 class _Call:
-    """Runs a task's function and, for a unit, stores what it returns."""
+    """Runs a task's function and, for a unit, stores what it returns. ``args`` refer to the other nodes it takes."""
 
+    key: Any
     function: Callable[..., Any]
+    args: Any
     one_thread: bool
     unit: tuple[Folder, str, str, dict[str, Any]] | None
     version: str = field(default_factory=lambda: __version__)
 
-    def __call__(self, *args: Any) -> Any:
+    def __dask_tokenize__(self) -> Any:
+        """Dask would otherwise pickle and hash all the arguments again, which the key already stands for."""
+        return self.key
+
+    def __call__(self, *needs: Any) -> Any:
         try:
+            args = self.args(dict(zip(sorted(self.args.dependencies, key=str), needs, strict=True)))
             with _cores.share(self.one_thread):
                 return next(found_in(args, Exception), None) or self._checked(args)
         except Exception as error:
             return error
 
-    def _checked(self, args: tuple[Any, ...]) -> Any:
+    def _checked(self, args: list[Any]) -> Any:
         # Workers that join after the first check are checked here.
         if self.version != __version__:
             raise InputError(f"A worker has meg_xr {__version__}, and this process has {self.version}.")
@@ -242,7 +249,10 @@ class Graph:
         if isinstance(task, Unit) and self._folder:
             about = {"label": task.label, "inputs": task.inputs, "owned": self._owned}
             unit = (self._folder, task.kind, task.key, about)
-        return Node(self.keys[task], _Call(function, task.one_thread, unit), *map(self._argument, args))
+        call = _Call(
+            self.keys[task], function, List([self._argument(one) for one in args]), task.one_thread, unit
+        )
+        return Node(call.key, call, *map(TaskRef, sorted(call.args.dependencies, key=str)))
 
     def _argument(self, value: Any) -> Any:
         if isinstance(value, Task):

@@ -7,6 +7,7 @@ models then goes to a real Dask scheduler, stage by stage as in a run, with a sl
 The time runs from the first graph to the end of the last, with the planning between them.
 """
 
+import importlib
 import json
 import shutil
 import sys
@@ -124,7 +125,8 @@ class Sleeper(list[Task]):
 
 
 def touch_no_data() -> None:
-    """The measured times include reading and storing."""
+    """The measured times include importing, reading and storing."""
+    importlib.import_module("meg_xr.study.plan")
     graph.Loader.__call__ = lambda *_: None
     graph.write_unit = lambda *_: Output({})
 

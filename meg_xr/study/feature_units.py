@@ -26,7 +26,7 @@ from meg_xr.study.options import Study
 from meg_xr.study.spaces import Space
 
 _TEXT_COLUMNS = ("text", "story", "written", "separator", "timed", *SENTENCE_COLUMNS)
-_WORDS_PER_TASK = 500
+_WORDS_PER_TASK = 250
 
 
 def outline_features(study: Study, words: pd.DataFrame) -> dict[str, xr.DataArray]:

@@ -155,7 +155,7 @@ def test_a_pass_split_over_tasks_loads_the_model_once_and_equals_the_whole(table
     plan = study(m={"kind": "contextual", "model": model, "layer": [0, 1], "context": [1, 3], "lag": [0, 2]})
     units = units_of(plan, words)
     shares = {task for unit in units.values() for task in unit.needs if task.memory}
-    assert (len(units), len(shares)) == (6, 2 * 3)  # two window lengths, and a task per 500 words
+    assert (len(units), len(shares)) == (6, 2 * 5)  # two window lengths, and a task per 250 words
     loaded, load = [], windows.load_network
     monkeypatch.setattr(windows, "load_network", lambda *args, **kw: loaded.append(1) or load(*args, **kw))
     split = compute(plan, words)

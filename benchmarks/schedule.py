@@ -158,7 +158,7 @@ def main() -> None:
     print({name: round(value, 3) for name, value in seconds.items()})
     workers._worker_size = lambda client: (SLOT_BYTES, 1)
     headings = ["Subjects", "Work (core-s)", "Elapsed (s)", "Graphs (s)", "Busy"]
-    print_table(headings, [simulate(seconds, missing) for missing in map(float, sys.argv[1:] or (0.01, 0))])
+    print_table(headings, [simulate(seconds, missing) for missing in map(float, sys.argv[1:] or [0.01])])
     print(hardware())
 
 

@@ -14,6 +14,7 @@ from scipy.sparse.linalg import splu
 # Cuts of one signal differ by little more than a shift of half a sample. Unrelated ones give 1.
 _MOST_MISFIT = 0.5
 _FEWEST_SHARED = 20  # samples that two epochs hold; fewer prove nothing
+_ENOUGH_EPOCHS = 2000
 
 
 class Terms(NamedTuple):
@@ -79,7 +80,9 @@ class Stitcher:
 
 def needed_terms(epochs: np.ndarray, starts: np.ndarray, n_samples: int) -> Terms | None:
     """The terms that these (epoch, time, sensor) epochs need, or None if they are not cuts of one signal."""
-    n_times = epochs.shape[1]
+    # Runs of a hundred epochs, spread over the whole signal, show as much as all of them.
+    some = np.argsort(np.argsort(starts)) // 100 % max(1, len(starts) // _ENOUGH_EPOCHS) == 0
+    epochs, starts, n_times = epochs[some], starts[some], epochs.shape[1]
     plain = Stitcher(starts, n_times, n_samples, Terms())
     if len(plain.samples) - np.count_nonzero(plain.counts) < _FEWEST_SHARED:
         return Terms()

@@ -20,7 +20,7 @@ import numpy as np
 from dask.core import flatten
 from dask.task_spec import DataNode, GraphNode, List, TaskRef
 from dask.task_spec import Task as Node
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import OpenBLASController, ThreadpoolController
 
 from meg_xr import __version__
 from meg_xr.errors import InputError
@@ -79,9 +79,12 @@ class _Cores:
             if not self._running:
                 self._most = max((pool["num_threads"] for pool in _blas().info()), default=1)
             change(one_thread)
+            # threadpoolctl ignores every thread but the one that last set a limit, until that one lets go.
+            OpenBLASController.clear_controlling_thread(force=True)
             _blas().limit(
                 limits=1 if any(self._running) else max(1, self._most // max(1, len(self._running)))
             )
+            OpenBLASController.clear_controlling_thread()
 
     @contextmanager
     def share(self, one_thread: bool) -> Iterator[None]:

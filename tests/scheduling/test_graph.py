@@ -4,9 +4,10 @@ import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import meg_xr as mx
-from meg_xr.scheduling import Read, Task, Unit
+from meg_xr.scheduling import Read, Task, Unit, run
 from meg_xr.scheduling.graph import Graph
 from meg_xr.store import Folder, Output
 from tests.arrays import problem
@@ -83,3 +84,15 @@ def test_keys_are_readable_and_the_same_in_every_run(tmp_path):
     # Equal keys would let a scheduler serve one store's result for another, or for data that have no name.
     assert not set(keys(tmp_path)) & set(keys(tmp_path / "other"))
     assert not set(keys(None)) & set(keys(None))
+
+
+def test_tasks_on_any_thread_set_the_blas_limit_and_give_it_back():
+    def limit(*_):
+        return max(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
+
+    with threadpool_limits(2, "blas"):
+        narrow = [Task(limit, one_thread=True) for _ in range(8)]
+        lone = Task(limit, narrow)
+        found = run([*narrow, lone])
+        assert [found[task] for task in (*narrow, lone)] == [1] * 8 + [2]
+        assert limit() == 2

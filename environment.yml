@@ -34,7 +34,7 @@ dependencies:
   - spacy>=3.8.3
   - spacy-model-en_core_web_md
   - spacy-model-en_core_web_sm
-  - threadpoolctl>=3.8
+  - threadpoolctl>=3.5
   - transformers>=5
   - typer>=0.24
   - xarray>=2025.10

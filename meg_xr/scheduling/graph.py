@@ -29,6 +29,8 @@ from meg_xr.store import Folder, digest, open_unit, write_unit
 
 # More models to a read than this save little reading, so they join only if all of them are small.
 _MODELS, _SMALL_BYTES = 8, 256e6
+# Recent versions of threadpoolctl ignore every thread but the first to set a limit, until that one lets go.
+_let_go = getattr(OpenBLASController, "clear_controlling_thread", lambda **_: None)
 
 
 class Loader:
@@ -79,12 +81,11 @@ class _Cores:
             if not self._running:
                 self._most = max((pool["num_threads"] for pool in _blas().info()), default=1)
             change(one_thread)
-            # threadpoolctl ignores every thread but the one that last set a limit, until that one lets go.
-            OpenBLASController.clear_controlling_thread(force=True)
+            _let_go(force=True)
             _blas().limit(
                 limits=1 if any(self._running) else max(1, self._most // max(1, len(self._running)))
             )
-            OpenBLASController.clear_controlling_thread()
+            _let_go()
 
     @contextmanager
     def share(self, one_thread: bool) -> Iterator[None]:

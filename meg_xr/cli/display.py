@@ -72,7 +72,10 @@ class _Display(logging.Handler):
             self._bars.advance(self._bar)
         elif self._stage and now - self._printed > _LINE_SECONDS:
             left = timedelta(seconds=round((now - self._started) * len(self._stage) / done))
-            console.print(f"{self._name}: {done}/{self._total} done, {left} remaining")
+            # Units finish in bursts, so the first few say little of the rest.
+            console.print(
+                f"{self._name}: {done}/{self._total} done" + f", {left} remaining" * (10 * done > self._total)
+            )
             self._printed = now
 
 

@@ -117,7 +117,7 @@ def words() -> list[list[str]]:
             longer, values + 0.1 * np.random.default_rng(0).standard_normal(values.shape, np.float32)
         ),
     )
-    return [run("1 subject, 85,610 words", {"epochs": str(path)}, model, workers=2, memory="3GB")[0]]
+    return [run("1 subject, 85,610 words", {"epochs": str(path)}, model, workers=2, memory="4GB")[0]]
 
 
 def workers() -> list[list[str]]:

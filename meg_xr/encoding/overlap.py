@@ -269,7 +269,7 @@ def _survey_unit(subject: Subject, candidates: list[Overlap]) -> Unit:
         kind="check",
         label=f"overlap in subject {subject.label}",
         inputs={"epochs": subject.varying.content, "onsets": digest([one.content for one in candidates])},
-        memory=3 * subject.shape.reading,
+        memory=2 * subject.shape.reading,
         assumed=lambda: Output({}, {"candidate": 0, "terms": Terms()}),
     )
 

@@ -38,10 +38,11 @@ def _compact(values: np.ndarray) -> np.ndarray:
     rounded = values.astype(np.float32, copy=False)
     if np.can_cast(values.dtype, np.float32):
         return rounded
-    exact = values.astype(np.float64, copy=False)
-    steps, errors = (np.abs(np.diff(array, axis=0)) for array in (exact, exact - rounded))
-    blurred = (errors > 1e-3 * steps).sum(axis=0) > 0.25 * (steps > 0).sum(axis=0)
-    return exact if blurred.any() else rounded
+    for exact, near in zip(values.T, rounded.T, strict=True):
+        steps, errors = (np.abs(np.diff(array)) for array in (exact.astype(np.float64), exact - near))
+        if (errors > 1e-3 * steps).sum() > 0.25 * (steps > 0).sum():
+            return values.astype(np.float64, copy=False)
+    return rounded
 
 
 def float_type(features: xr.DataArray) -> np.dtype:

@@ -125,7 +125,7 @@ def fill_untimed(words: pd.DataFrame, values: np.ndarray, what: str) -> np.ndarr
             f"{what} has no finite number for {(needed & ~known).sum()} of the words "
             f"(first: {words.index[row]}, {words['text'].iloc[row]!r}). Fill them in or drop those words."
         )
-    return np.where(known[:, None], values, values[known].mean(axis=0))
+    return values if known.all() else np.where(known[:, None], values, values[known].mean(axis=0))
 
 
 def _gaps(words: pd.DataFrame, max_gap: float, *, after: bool) -> np.ndarray:

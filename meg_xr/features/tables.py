@@ -65,7 +65,8 @@ def from_table(
     names = [columns] if isinstance(columns, str) else list(columns)
     if not names or not set(names) <= set(table.columns):
         raise InputError(f"{what} lacks the feature columns {names}. It has: {list(table.columns)[:20]}.")
-    values = np.column_stack([_numbers(table[name], what) for name in names])[rows]
+    dtype = np.float32 if (table[names].dtypes == np.float32).all() else float
+    values = np.stack([_numbers(table[name], what)[rows].astype(dtype) for name in names], axis=1)
     values[(rows < 0)[:, None] | (np.abs(values) > np.finfo(np.float32).max)] = np.nan
     return as_features(words, fill_untimed(words, values, what), names, kind="table")
 

@@ -119,4 +119,7 @@ def largest(tasks: list[Task]) -> tuple[float, str]:
         shared = (memory.get(need, 0) for need in task.needs if not isinstance(need, Unit))
         memory[task] = max([task.memory, *shared])
     most = max(memory, key=lambda task: (memory[task], isinstance(task, Unit)))
+    # A model's fit and test share their reads, so the largest runs beside what the other holds.
+    holds = {task.function: task.holds for task in sorted(tasks, key=lambda task: task.holds) if task.holds}
+    memory[most] += max(holds.values()) if len(holds) > 1 else 0
     return memory[most], f"The {most.kind} unit for {most.label}" if isinstance(most, Unit) else "This work"

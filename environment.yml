@@ -22,7 +22,7 @@ dependencies:
   - mne-bids>=0.17
   - numpy>=2.1
   - pandas>=2.2.2
-  - psutil>=5.9.4
+  - psutil>=6
   - pydantic>=2.7
   - pysoundfile>=0.12
   - python-xxhash>=3.4

@@ -37,7 +37,7 @@ dependencies:
   - threadpoolctl>=3.5
   - transformers>=5
   - typer>=0.24
-  - xarray>=2025.10
+  - xarray>=2025.11
   - zarr>=3.1.3
   - pip
   - pip:
